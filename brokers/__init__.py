@@ -1,0 +1,1 @@
+"""One small port in our own words, and one adapter a protocol. No policy."""

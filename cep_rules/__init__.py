@@ -1,0 +1,1 @@
+"""The rule language, its windows and patterns, and the built-in rules."""

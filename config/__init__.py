@@ -1,0 +1,1 @@
+"""What operators write: typed settings, durations and rates, errors with file and line."""

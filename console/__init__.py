@@ -1,0 +1,1 @@
+"""How people reach Shedder: CLI, REST, metrics and dashboard."""

@@ -1,0 +1,1 @@
+"""Carries out orders: parcels, seals, outbox and inbox, dead letters, replies, parking."""

@@ -1,0 +1,1 @@
+"""Samples, estimates, echo events and link measurements."""
