@@ -68,6 +68,8 @@ class Moved(Struct, frozen=True, kw_only=True):
     again: int = 0  # how many of them had been shed before
     age: float | None = None  # their mean wait so far
     problem: str | None = None  # why they stayed, came back or were parked
+    # With "done": requests were handed back, so taking again would only count against them.
+    stuck: bool = False
 
 
 class Decision(Struct, frozen=True, kw_only=True):
