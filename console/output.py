@@ -1,0 +1,84 @@
+"""Everything a command prints. Names come from brokers and peers, so all of it stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cache
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+STYLES = {
+    **dict.fromkeys(["ok", "drained", "ended"], "green"),
+    **dict.fromkeys(["helping", "scheduled", "idle"], "cyan"),
+    **dict.fromkeys(["shedding", "asking", "draining", "paused", "warning"], "yellow"),
+    **dict.fromkeys(["late", "blocked", "silent", "unreachable", "problem", "error"], "bold red"),
+}
+
+
+class Failure(Exception):
+    """Something the user can put right. It is printed without a traceback."""
+
+
+def printable(text: str) -> str:
+    """With escape sequences, line breaks and direction overrides spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+@cache
+def _console(terminal: bool) -> Console:
+    # A pipe has no width: a row stays on one line there, for grep.
+    return Console(highlight=False, width=None if terminal else 100_000)
+
+
+def show(renderable: Table | Text) -> None:
+    _console(sys.stdout.isatty()).print(renderable, soft_wrap=isinstance(renderable, Text))
+
+
+def say(text: str = "", style: str = "") -> None:
+    show(Text(printable(text), style=style))
+
+
+def complain(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr)
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A column whose name starts with > is aligned right."""
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for name in columns:
+        heading = Text(printable(name.removeprefix(">").upper()))
+        grid.add_column(heading, justify="right" if name[:1] == ">" else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_cell, columns, row))
+    if title:
+        say(title, "bold")
+    show(grid)
+
+
+def _cell(column: str, value: object) -> Text:
+    if value is None:
+        return Text("-", style="dim")
+    if isinstance(value, int | float):
+        return Text(f"{value:,.0f}" if value >= 100 or value % 1 == 0 else f"{value:.3g}")
+    return Text(printable(str(value)), STYLES.get(str(value), "") if column == "state" else "")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def span(seconds: float | None) -> str | None:
+    from config import show_duration
+
+    return None if seconds is None else show_duration(seconds)
+
+
+def moment(epoch: float | None) -> str | None:
+    if epoch is None:
+        return None
+    return datetime.fromtimestamp(epoch).astimezone().isoformat(" ", "seconds")
