@@ -1,0 +1,125 @@
+"""Fetches the other sites' side of the ledger, by note, and compares it with ours."""
+
+import asyncio
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from model import Member
+from shedder.ledger import Entry, Ledger, Reconciliation, compare
+from shedder.notes import Notes
+from shedder.views import Unavailable
+
+PAGE = 1000  # entries in one note
+TRIES = 3
+PATIENCE = 2.0
+MAX_QUERIES = 64
+
+
+class LedgerQuery(Struct, frozen=True):
+    id: str
+    since: str | None
+    until: str | None
+
+
+class LedgerPage(Struct, frozen=True):
+    id: str
+    number: int
+    of: int
+    entries: list[Entry]
+
+
+@dataclass
+class _Answer:
+    member: Member
+    pages: dict[int, list[Entry]] = field(default_factory=dict)
+    complete: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+def _between(entry: Entry, one: str, other: str) -> bool:
+    return {entry.sender, entry.receiver} == {one, other}
+
+
+class Reconciler:
+    def __init__(self, site: str, ledger: Ledger, notes: Notes) -> None:
+        self._site = site
+        self._ledger = ledger
+        self._notes = notes
+        self._queries: asyncio.Queue[tuple[Member, LedgerQuery]] = asyncio.Queue(MAX_QUERIES)
+        self._awaited: dict[str, _Answer] = {}
+        notes.on(LedgerQuery, self._asked)
+        notes.on(LedgerPage, self._answered)
+
+    async def reconcile(
+        self,
+        members: Collection[Member],
+        services: Collection[str],
+        since: str | None,
+        until: str | None,
+    ) -> Reconciliation:
+        """Compare this agent's accounts with those of `members`, the other sites' agents."""
+        before = await self._ledger.entries(since, until)
+        answers = await asyncio.gather(*(self._fetch(member, since, until) for member in members))
+        after = await self._ledger.entries(since, until)
+
+        silent = {m.site for m, answer in zip(members, answers, strict=True) if answer is None}
+        answered = {member.site for member in members} - silent
+        partners = {site for entry in after for site in (entry.sender, entry.receiver)}
+        unanswered = sorted((partners | silent) - answered - {self._site})
+        # Another agent at this site keeps the accounts of the other services.
+        ours = {*services, *(entry.service for entry in after)}
+
+        def comparable(entries: list[Entry]) -> list[Entry]:
+            return [e for e in entries if e.service in ours and {e.sender, e.receiver} & answered]
+
+        theirs = [entry for answer in answers for entry in answer or ()]
+        checked, differences = compare(self._site, *map(comparable, (before, theirs, after)))
+        return Reconciliation(
+            ok=not (differences or unanswered),
+            checked=checked,
+            differences=differences,
+            unanswered=unanswered,
+        )
+
+    async def run(self) -> None:
+        """Answer other sites, each with only its own accounts."""
+        while True:
+            member, query = await self._queries.get()
+            with suppress(Unavailable):  # no answer is better than half a ledger
+                entries = await self._ledger.entries(query.since, query.until)
+                shared = [entry for entry in entries if _between(entry, self._site, member.site)]
+                starts = range(0, len(shared) or 1, PAGE)
+                for number, start in enumerate(starts):
+                    page = LedgerPage(query.id, number, len(starts), shared[start : start + PAGE])
+                    self._notes.send(member, page)
+
+    async def _fetch(
+        self, member: Member, since: str | None, until: str | None
+    ) -> list[Entry] | None:
+        for _ in range(TRIES):
+            query = LedgerQuery(secrets.token_hex(8), since, until)
+            answer = self._awaited[query.id] = _Answer(member)
+            self._notes.send(member, query)
+            try:
+                await asyncio.wait_for(answer.complete.wait(), PATIENCE)
+            except TimeoutError:
+                continue
+            finally:
+                del self._awaited[query.id]
+            entries = (entry for page in answer.pages.values() for entry in page)
+            return [entry for entry in entries if _between(entry, self._site, member.site)]
+        return None
+
+    def _asked(self, sender: Member, query: LedgerQuery) -> None:
+        with suppress(asyncio.QueueFull):
+            self._queries.put_nowait((sender, query))
+
+    def _answered(self, sender: Member, page: LedgerPage) -> None:
+        answer = self._awaited.get(page.id)
+        if answer and answer.member == sender:
+            answer.pages[page.number] = page.entries
+            if len(answer.pages) == page.of:
+                answer.complete.set()
