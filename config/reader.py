@@ -38,9 +38,7 @@ def read_document(
 ) -> tuple[Model, Document]:
     """Also gives the document, with which a caller can place problems of its own."""
     document = Document(Path(path))
-    problems, data = list(document.problems), document.data
-    if isinstance(data, dict) and model.model_config.get("extra") == "ignore":
-        data = {key: value for key, value in data.items() if key in model.model_fields}
+    problems, data = list(document.problems), _wanted(document.data, model)
     if environ is not None:
         data = expand(data, environ, lambda why, at: problems.append(document.problem(why, *at)))
     try:
@@ -52,6 +50,16 @@ def read_document(
     if problems:
         raise ConfigError(problems)
     return value, document
+
+
+def _wanted(data: object, model: object) -> object:
+    """Without the keys that the model ignores, whose variables then need not be set."""
+    if not (isinstance(data, dict) and isinstance(model, type) and issubclass(model, BaseModel)):
+        return data
+    if model.model_config.get("extra") != "ignore":
+        return data
+    fields = model.model_fields
+    return {k: _wanted(v, fields[k].annotation) for k, v in data.items() if k in fields}
 
 
 def _explain(

@@ -9,24 +9,23 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     ConfigDict,
     Field,
-    PlainValidator,
     SecretStr,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from config.contact import Contact
 from config.errors import Invalid
-from config.fields import ONE_OR_MORE, File, Name, Section, at_least, beside_file
+from config.fields import ONE_OR_MORE, File, Name, Section, at_least
 from config.reader import read_document
 from config.services import Defaults, Service, is_pattern, resolve
 from config.units import ABOVE_ZERO, Bandwidth, Duration, Size
-from config.urls import Address, Endpoint, Endpoints, HttpUrl
+from config.urls import Endpoint, Endpoints, HttpUrl
 from model.names import PREFIX
 
 __all__ = [
     "BrokerSettings",
-    "Contact",
     "Endpoint",
     "Identity",
     "Peer",
@@ -136,37 +135,9 @@ class Store(Section):
     threshold: Size = 8 * 2**20
 
 
-class Http(Section):
-    listen: Address = Address()
-    token: Annotated[SecretStr, at_least(16)] | None = None
-
-
 class Log(Section):
     format: Literal["text", "json"] = "text"
     level: Literal["debug", "info", "warning", "error"] = "info"
-
-
-def _state(value: object, info: ValidationInfo) -> Path | SecretStr:
-    if isinstance(value, SecretStr):
-        return value
-    if isinstance(value, str) and value.startswith(("redis://", "rediss://")):
-        return SecretStr(value)
-    if not isinstance(value, str | Path) or "://" in str(value):
-        raise ValueError("expected a folder, or a redis:// or rediss:// URL")
-    return beside_file(Path(value), info)
-
-
-class Contact(Section):
-    """What a client needs to reach the agent, which it can read without the brokers' secrets."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    site: Name
-    agent: Name = "main"
-    state: Annotated[Path | SecretStr, PlainValidator(_state)] = Field(
-        default=Path("state"), validate_default=True
-    )
-    http: Http = Http()
 
 
 class Settings(Contact):
