@@ -5,7 +5,7 @@ services:
   orders: {sla: 3s, work: {mean: 200ms, distribution: lognormal, sigma: 0.5}}
 sites:
   london:
-    orders: {consumers: 14, load: {0s: 60/s, 10s: 410/s, 14s: 60/s}}
+    orders: {consumers: 14, load: {0s: 60/s, 10s: 450/s, 14s: 60/s}}
   paris:
     orders: {consumers: 6, load: 12/s}
   ohio:
