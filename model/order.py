@@ -29,7 +29,7 @@ class Pick(Struct, frozen=True, kw_only=True):
 
 
 class Order(Struct, frozen=True, kw_only=True):
-    """Take up to `count` requests from the head of `source`."""
+    """Look at up to `count` requests from the head of `source`."""
 
     id: int
     service: str
@@ -64,6 +64,7 @@ class Moved(Struct, frozen=True, kw_only=True):
     order: int | None = None  # None for another run's or another site's parcel
     peer: Member | None = None  # None within this site
     parcel: str | None = None
+    taken_at: float | None = None  # the sender's wall clock, so both sides book the same day
     bytes: int = 0  # as sent over the WAN
     again: int = 0  # how many of them had been shed before
     age: float | None = None  # their mean wait so far

@@ -15,10 +15,12 @@ class Member(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Ask(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How much a site needs to shed, from each helper that it would use."""
+    """How much a site needs to shed, and to which sites it would send."""
 
     count: int
-    helpers: dict[str, int]  # site: the part of `count` wanted there
+    helpers: tuple[str, ...] = ()
+    age: float = 0.0  # how long those requests have waited
+    size: int | None = None  # their mean size in bytes
     drain: bool = False
 
 
@@ -27,6 +29,7 @@ class Grant(Struct, frozen=True, array_like=True, gc=False):
 
     run: str
     credit: int
+    bytes: int | None = None  # where the queue has a size limit: what fits until the next report
 
 
 class Spend(Struct, frozen=True, array_like=True, gc=False):

@@ -20,6 +20,8 @@ MARKS = frozenset(
         "shed_sites",
         "shed_maybe_duplicate",
         "shed_echo",
+        "shed_life_ms",
+        "shed_expires_at",
         "shed_parked_at",
         "shed_parked_reason",
     }

@@ -16,6 +16,7 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     expired: int | None = None
     redelivered: int | None = None
     lag: float = 0.0
+    in_flight_lag: float = 0.0  # how old `in_flight` may be
 
     head_age: float | None = None  # how long the first ready request has been on this broker
     prefetch: int | None = None  # the largest among the consumers; 0 is no limit
