@@ -1,0 +1,108 @@
+"""Learns how fast one consumer works, from requests served against time spent busy.
+
+An idle site's throughput says nothing about its capacity, but its throughput for each second that
+a consumer was busy does. Broker totals may be seconds old, so the answer is a range.
+"""
+
+from collections import deque
+from math import inf, sqrt
+from typing import NamedTuple
+
+MEMORY = 240  # checkpoints
+RECENT = (2, 4, 8, 16, 32, 64)  # windows, in checkpoints, that may overrule the rest
+SURPRISE = 3.5  # standard deviations
+
+
+class Checkpoint(NamedTuple):
+    served: int
+    # The busy time that `served` covers lies between these.
+    busy_least: float
+    busy_most: float
+
+
+class Pace(NamedTuple):
+    """Requests a second for one busy consumer."""
+
+    low: float
+    likely: float
+    high: float
+
+    @property
+    def sure(self) -> bool:
+        return self.high < 3 * self.low
+
+
+UNKNOWN = Pace(0.0, 0.0, inf)
+
+
+def _pace(old: Checkpoint, new: Checkpoint, step: float, sigmas: float) -> Pace:
+    served = new.served - old.served
+    most = new.busy_most - old.busy_least
+    least = max(new.busy_least - old.busy_most, 0.0)
+    # Both are counts of chance events: busy time is sampled once a `step`.
+    spread = sigmas * sqrt(served)
+    blur = sigmas * step
+    shortest = least - blur
+    return Pace(
+        low=max(served - spread, 0.0) / (most + blur),
+        likely=(served + 1) / ((most + least) / 2 + step),
+        high=(served + spread + sigmas**2) / shortest if shortest > 0 else inf,
+    )
+
+
+class Capacity:
+    def __init__(self) -> None:
+        self.pace = UNKNOWN
+        # Consumer-seconds of work for which nothing has been served, for certain.
+        self.fruitless = 0.0
+        self._busy = 0.0
+        self._trail: deque[tuple[float, float]] = deque()  # (time, busy time), back one lag
+        self._checkpoints: deque[Checkpoint] = deque(maxlen=MEMORY)
+        self._fruitful_at = 0.0
+        self._noted_at = -inf
+
+    def restart(self) -> None:
+        """The total starts again from another number. The pace stands until there is news."""
+        self._checkpoints.clear()
+
+    def learn(self, now: float, busy: float, served: int | None, lag: float, step: float) -> None:
+        """`busy` is the consumer-seconds worked since the last call."""
+        self._busy += busy
+        trail, points = self._trail, self._checkpoints
+        trail.append((now, self._busy))
+        while len(trail) > 1 and trail[1][0] <= now - lag:
+            trail.popleft()
+        if served is None:
+            self._fruitful_at, self.fruitless = self._busy, 0.0
+            return
+        if points and served < points[-1].served:
+            self.restart()
+        point = Checkpoint(served, trail[0][1], self._busy)
+        rose = not points or served > points[-1].served
+        if rose:
+            self._fruitful_at = self._busy
+        self.fruitless = max(point.busy_least - self._fruitful_at, 0.0)
+        # A stale total that has not moved is news only once its lag has passed.
+        if (rose or self.fruitless) and now - self._noted_at >= step * 0.9:
+            self._noted_at = now
+            if points and points[-1][:2] == point[:2]:
+                return
+            points.append(point)
+            self._fit(step)
+
+    def _fit(self, step: float) -> None:
+        points = self._checkpoints
+        if len(points) < 2:
+            return
+        pace = _pace(points[0], points[-1], step, 1)
+        for back in RECENT:
+            if 2 * back >= len(points):
+                break
+            recent = _pace(points[-1 - back], points[-1], step, SURPRISE)
+            if not recent.low <= pace.likely <= recent.high:
+                while len(points) > back + 1:
+                    points.popleft()
+                self.pace = _pace(points[0], points[-1], step, 1)
+                return
+        if pace.sure or not self.pace.sure or not pace.low <= self.pace.likely <= pace.high:
+            self.pace = pace

@@ -1,0 +1,242 @@
+"""Turns one queue's samples into its arrival rate, capacity and wait."""
+
+from collections import deque
+from math import exp, inf, sqrt
+from typing import NamedTuple
+
+from model import Sample
+from monitor.ages import Ages
+from monitor.capacity import Capacity
+
+# Until work has been timed, a consumer is taken to serve this many requests in one SLA: few when
+# offering room, more when judging our own wait. Both err towards moving nothing.
+FIRST_SAFE_GUESS = 1.0
+FIRST_LIKELY_GUESS = 10.0
+UNSEEN_FOR = 5.0  # how long requests may sit with consumers when the broker does not say
+
+
+class Level(NamedTuple):
+    """What the queue and its consumers held at one sample, beside our own running totals."""
+
+    at: float
+    held: int
+    added: int
+    taken: int
+
+
+class Rate:
+    """A rate that forgets, from amounts over uneven steps."""
+
+    def __init__(self) -> None:
+        self._amount = self._time = 0.0
+
+    def add(self, amount: float, elapsed: float, keep: float) -> None:
+        self._amount = self._amount * keep + amount
+        self._time = self._time * keep + elapsed
+
+    @property
+    def value(self) -> float | None:
+        return max(self._amount, 0.0) / self._time if self._time else None
+
+
+class Estimator:
+    def __init__(self, sla: float, step: float) -> None:
+        self.sla, self.step = sla, step
+        self.sample = Sample()
+        self.depth: int | None = None  # the sample's, corrected for our moves since
+        self.ages = Ages()
+        self.served = 0.0  # a running total; modelled where the broker's is stale
+        self.taking = False  # set by the planner while an order is open
+        self._capacity = Capacity()
+        self._arrivals, self._service = Rate(), Rate()
+        self._expiries, self._redeliveries = Rate(), Rate()
+        self._levels: deque[Level] = deque()
+        self._added = self._taken = 0
+        self._empty_at = inf
+        self._proven, self._proven_at = 0.0, -inf
+
+    def lose_sight(self) -> None:
+        """The connection ended: nothing is known now, and totals may restart."""
+        self.sample, self.depth = Sample(), None
+        self._levels.clear()
+        self._capacity.restart()
+
+    def added(self, count: int) -> None:
+        self._added += count
+        if self.depth is not None:
+            self.depth += count
+
+    def taken(self, count: int) -> None:
+        self._taken += count
+        if self.depth is not None:
+            self.depth = max(self.depth - count, 0)
+            self.ages.trim(self.depth)
+
+    def observe(self, sample: Sample, now: float) -> None:
+        before, self.sample, self.depth = self.sample, sample, sample.depth
+        if sample.depth is None or sample.consumers is None:
+            self._levels.clear()
+            return
+        fresh_in_flight = 0 if sample.in_flight_lag else sample.in_flight or 0
+        level = Level(now, sample.depth + fresh_in_flight, self._added, self._taken)
+        if not self._levels:
+            self._empty_at = min(self._empty_at, now)
+            self._capacity.learn(now, 0.0, sample.served, sample.lag, self.step)
+            self.ages.update(now, 0, sample.depth)
+        elif now > self._levels[-1].at:
+            self._advance(before, self._levels[-1], level)
+        if not sample.depth:
+            self._empty_at = now
+        self._levels.append(level)
+        horizon = now - max(4 * self.step, self._unseen_for)
+        while len(self._levels) > 2 and self._levels[1].at <= horizon:
+            self._levels.popleft()
+        self._prove(now)
+
+    def _advance(self, before: Sample, last: Level, level: Level) -> None:
+        sample, elapsed = self.sample, level.at - last.at
+        busy = (_busy(before) + _busy(sample)) / 2 * elapsed
+        self._capacity.learn(level.at, busy, sample.served, sample.lag, self.step)
+        counted = _rise(before.served, sample.served)
+        served = self._likely_pace * busy if counted is None or sample.lag else counted
+        expired = _rise(before.expired, sample.expired)
+        added, taken = level.added - last.added, level.taken - last.taken
+        joined = level.held - last.held + served + (expired or 0) + taken
+        self.served += served
+        self.ages.update(level.at - elapsed / 2, joined, sample.depth or 0)
+
+        keep = exp(-elapsed / (8 * self.step))
+        self._arrivals.add(joined - added, elapsed, keep)
+        self._service.add(served, elapsed, keep)
+        # Stale totals come in lumps, so these two need a longer memory.
+        keep = exp(-elapsed / (8 * self.step + 2 * sample.lag))
+        if expired is not None:
+            self._expiries.add(expired, elapsed, keep)
+        if (redelivered := _rise(before.redelivered, sample.redelivered)) is not None:
+            self._redeliveries.add(redelivered, elapsed, keep)
+
+    def _prove(self, now: float) -> None:
+        """What left the queue other than by our hand was served: fresh proof of a least pace."""
+        levels, sample = self._levels, self.sample
+        if now - self._proven_at > 2 * sample.lag + 8 * self.step:
+            self._proven = 0.0
+        if len(levels) < 3 or self.taking or not sample.consumers:
+            return
+        # A sample may hold requests that we hear of only later, so count from the next one.
+        first, second, last = levels[0], levels[1], levels[-1]
+        gone = last.added - second.added - (last.held - first.held) - self._unseen
+        gone -= last.taken - first.taken
+        if gone > 1:
+            pace = (sqrt(gone) - 1) ** 2 / (now - first.at) / sample.consumers
+            if pace >= self._proven:
+                self._proven, self._proven_at = pace, now
+
+    @property
+    def _unseen_for(self) -> float:
+        return UNSEEN_FOR if self.sample.in_flight is None else self.sample.in_flight_lag
+
+    @property
+    def _unseen(self) -> int:
+        """What we added that may be with consumers, where `in_flight` does not show it yet."""
+        sample = self.sample
+        if not self._unseen_for or not self._levels:
+            return 0
+        recent = self._levels[-1].added - self._levels[0].added
+        return min(recent, sample.prefetch * (sample.consumers or 0)) if sample.prefetch else recent
+
+    @property
+    def stalled(self) -> bool:
+        """Every consumer has had work for half an SLA, and none has finished any."""
+        consumers = self.sample.consumers
+        return bool(consumers) and self._capacity.fruitless > (consumers or 0) * self.sla / 2
+
+    @property
+    def _least_pace(self) -> float:
+        pace = self._capacity.pace
+        return max(pace.low, min(max(self._proven, FIRST_SAFE_GUESS / self.sla), pace.high))
+
+    @property
+    def _likely_pace(self) -> float:
+        if self.stalled:
+            return 0.0
+        pace = self._capacity.pace
+        guess = pace.likely if pace.sure else FIRST_LIKELY_GUESS / self.sla
+        return max(min(guess, pace.high), self._least_pace)
+
+    @property
+    def capacity(self) -> float:
+        """The best guess, for judging our own wait."""
+        return self._likely_pace * (self.sample.consumers or 0)
+
+    @property
+    def safe_capacity(self) -> float:
+        """A lower bound, for offering room."""
+        pace = self._capacity.pace
+        least = max(pace.low, min(self._proven, pace.likely)) if pace.sure else self._least_pace
+        return 0.0 if self.stalled else least * (self.sample.consumers or 0)
+
+    @property
+    def timed(self) -> bool:
+        """Whether `capacity` rests on measurement."""
+        return self.sample.consumers == 0 or self.stalled or self._capacity.pace.low > 0
+
+    @property
+    def buffered(self) -> int:
+        """Requests that wait inside consumers, where they cannot be taken."""
+        sample = self.sample
+        return max(max(sample.in_flight or 0, self._unseen) - (sample.consumers or 0), 0)
+
+    @property
+    def backlog(self) -> int:
+        return (self.depth or 0) + self.buffered
+
+    @property
+    def idle_consumers(self) -> int:
+        return (self.sample.consumers or 0) - _busy(self.sample)
+
+    def head_age(self, now: float) -> float:
+        return self.ages.head(now) if self.sample.head_age is None else self.sample.head_age
+
+    def wait(self, now: float) -> float | None:
+        """The longer of the head's age and the wait ahead of a request that arrives now."""
+        if self.depth is None or self.sample.consumers is None:
+            return None
+        capacity = self.capacity
+        ahead = self.backlog / capacity if capacity else 0.0
+        pace = self._capacity.pace
+        if not pace.sure and self._likely_pace < pace.high:
+            # Consumers may be far quicker than the guess: claim no more than has been seen.
+            ahead = min(ahead, now - self._empty_at)
+        if self.stalled and self.backlog:
+            ahead = self._capacity.fruitless / (self.sample.consumers or 1)
+        return max(ahead, self.head_age(now))
+
+    @property
+    def arrival_rate(self) -> float | None:
+        return None if self.depth is None else self._arrivals.value
+
+    @property
+    def service_rate(self) -> float | None:
+        if self.depth is None or not (self.timed or self.sample.served is not None):
+            return None
+        return 0.0 if self.stalled else self._service.value
+
+    @property
+    def expiry_rate(self) -> float | None:
+        return None if self.sample.expired is None else self._expiries.value
+
+    @property
+    def redelivery_rate(self) -> float | None:
+        return None if self.sample.redelivered is None else self._redeliveries.value
+
+
+def _busy(sample: Sample) -> int:
+    """How many consumers have work. Too many is the safe error: it understates their pace."""
+    consumers = sample.consumers or 0
+    if sample.depth or sample.in_flight is None:
+        return consumers
+    return min(sample.in_flight, consumers)
+
+
+def _rise(before: int | None, after: int | None) -> int | None:
+    return None if before is None or after is None or after < before else after - before

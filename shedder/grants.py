@@ -1,0 +1,130 @@
+"""The helper's side: how much room a service has, and who may spend it."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from math import inf
+
+from model import Grant, Member
+from monitor.estimate import Estimator
+from shedder.peers import Offer
+
+# A queue this long, in SLAs, keeps consumers busy between parcels. Any site with time to spare
+# offers it; the rest of its room is offered in full once this share of its capacity is spare.
+LEAST_FILL = 0.15
+AMPLE_SPARE = 0.25
+
+
+def room(queue: Estimator, fill: float, age: float = 0.0) -> int:
+    """How many more requests, `age` seconds old, would be served within `fill` of the SLA."""
+    capacity, sample = queue.capacity, queue.sample
+    if queue.depth is None or not capacity:
+        return 0
+    arrivals = queue.arrival_rate or 0.0
+    spare = min(max(1 - arrivals / capacity, 0.0) / AMPLE_SPARE, 1.0) if queue.timed else 1.0
+    # Requests that are late already can be made no later, so only our own set the limit.
+    time_left = fill * queue.sla - (age if age < queue.sla else 0.0)
+    seconds = max(time_left * spare, min(LEAST_FILL, fill) * queue.sla)
+    growth = max(arrivals - capacity, 0.0) * queue.sla if queue.timed else 0.0
+    free = queue.safe_capacity * seconds + queue.idle_consumers - queue.backlog - growth
+    if sample.max_length is not None:
+        # A full queue refuses or drops its producers' requests, so half of it stays theirs.
+        free = min(free, sample.max_length // 2 - queue.depth)
+    return max(int(free), 0)
+
+
+@dataclass
+class Account:
+    """Our dealings with one run of one asker."""
+
+    admitted: int = 0
+    promises: deque[tuple[float, int]] = field(default_factory=deque)  # (until, credit), falling
+
+    def promised(self, now: float) -> int:
+        """The highest credit that the asker may still be acting on."""
+        while self.promises and self.promises[0][0] < now:
+            self.promises.popleft()
+        return self.promises[0][1] if self.promises else 0
+
+    def promise(self, credit: int, until: float) -> None:
+        while self.promises and self.promises[-1][1] <= credit:
+            self.promises.pop()
+        self.promises.append((until, credit))
+
+
+@dataclass
+class Claim:
+    offer: Offer
+    account: Account
+    spent: int
+    on_way: int
+    reserved: int  # granted, and perhaps spent without our knowing yet
+    wanted: int
+
+
+class Granter:
+    def __init__(self, me: Member) -> None:
+        self._me = me
+        self._accounts: dict[str, Account] = {}
+        self.grants: tuple[Grant, ...] = ()
+        self.committed = 0  # on its way or promised
+        self.starved = False  # someone asked for more than they got
+
+    def admitted(self, run: str, count: int) -> None:
+        self._accounts.setdefault(run, Account()).admitted += count
+
+    def keep(self, runs: Collection[str]) -> None:
+        self._accounts = {run: kept for run, kept in self._accounts.items() if run in runs}
+
+    def rest(self) -> None:
+        self.grants, self.committed, self.starved = (), 0, False
+
+    def _claim(self, offer: Offer, now: float) -> Claim:
+        account = self._accounts.setdefault(offer.member.run, Account())
+        spend = next((s for s in offer.figures.spends if s.run == self._me.run), None)
+        spent = max(spend.spent if spend else 0, account.admitted)
+        # What was rescued was spent but will never come; a silent site's parcels may never.
+        stale = offer.heard.stale(now)
+        on_way = min(spent - account.admitted, spend.on_way) if spend and not stale else 0
+        ask = offer.figures.ask
+        wanted = ask.count if ask and self._me.site in ask.helpers and not stale else 0
+        return Claim(offer, account, spent, on_way, max(account.promised(now) - spent, 0), wanted)
+
+    def grant(
+        self, queue: Estimator, offers: Sequence[Offer], fill: float, life: float, now: float
+    ) -> None:
+        """Split the room by how much each asks, never handing out what another may yet spend.
+
+        A `fill` of 0 grants nothing.
+        """
+        claims = [self._claim(o, now) for o in offers if o.figures.ask or o.figures.spends]
+        asking = [claim for claim in claims if claim.wanted and fill]
+        on_way = sum(claim.on_way for claim in claims)
+        reserved = sum(claim.reserved for claim in claims)
+        wanted = sum(claim.wanted for claim in asking)
+        grants, self.starved = [], False
+        for claim in asking:
+            ask = claim.offer.figures.ask
+            assert ask
+            free = room(queue, fill, ask.age) - on_way
+            fair = -(-free * claim.wanted // wanted)
+            share = min(claim.wanted, fair, free - (reserved - claim.reserved))
+            fits = _bytes_free(queue, (on_way + reserved - claim.reserved) * (ask.size or 0))
+            if ask.size:
+                share = int(min(share, fits / len(asking) / ask.size))
+            self.starved |= share < claim.wanted
+            if share > 0 and fits > 0:
+                reserved += max(share - claim.reserved, 0)
+                claim.account.promise(claim.spent + share, now + life)
+                limit = None if fits == inf else int(fits / len(asking))
+                grants.append(Grant(claim.offer.member.run, claim.spent + share, limit))
+        self.grants, self.committed = tuple(grants), on_way + reserved
+
+
+def _bytes_free(queue: Estimator, coming: int) -> float:
+    sample = queue.sample
+    if sample.max_bytes is None:
+        return inf
+    if sample.bytes is None and queue.depth:
+        return 0
+    return sample.max_bytes // 2 - (sample.bytes or 0) - coming

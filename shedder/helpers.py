@@ -1,0 +1,68 @@
+"""Which peers to ask, and how to split requests among those that granted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shedder.peers import Offer
+
+# Helpers within this factor of each other's price share the work, so that none idles.
+SAME_PRICE = 1.3
+FEWEST_ASKED, MOST_ASKED = 3, 8
+# What a helper can serve in this many SLAs with its spare time alone is taken before its queue is.
+STEADY = 0.5
+
+
+@dataclass
+class Helper:
+    offer: Offer
+    price: float
+    credit: int = 0  # unspent
+    on_way: int = 0
+    max_bytes: int | None = None
+
+    @property
+    def site(self) -> str:
+        return self.offer.member.site
+
+    @property
+    def steady(self) -> int:
+        """How many it could take and still keep up with its own producers."""
+        figures = self.offer.figures
+        if figures.capacity is None:
+            return self.credit
+        spare = figures.capacity - (figures.arrival_rate or 0.0)
+        waiting = (figures.depth or 0) + self.on_way
+        return max(min(int(spare * STEADY * figures.sla) - waiting, self.credit), 0)
+
+
+def shortlist(helpers: Sequence[Helper], count: int) -> list[Helper]:
+    """The cheapest few that have twice the room needed between them."""
+    chosen: list[Helper] = []
+    room = 0
+    for helper in sorted(helpers, key=lambda h: (not (h.offer.figures.room or h.credit), h.price)):
+        if len(chosen) >= MOST_ASKED or (len(chosen) >= FEWEST_ASKED and room >= 2 * count):
+            break
+        chosen.append(helper)
+        room += max(helper.offer.figures.room or 0, helper.credit)
+    return chosen
+
+
+def split(helpers: Sequence[Helper], count: int) -> dict[str, int]:
+    """Cheapest first: once within each helper's spare time, then again within its whole grant."""
+    tiers: list[list[Helper]] = []
+    for helper in sorted(helpers, key=lambda h: h.price):
+        if tiers and helper.price <= tiers[-1][0].price * SAME_PRICE:
+            tiers[-1].append(helper)
+        else:
+            tiers.append([helper])
+    shares = {helper.site: 0 for helper in helpers}
+    for whole in (False, True):
+        for tier in tiers:
+            limits = {h.site: (h.credit if whole else h.steady) - shares[h.site] for h in tier}
+            total = sum(limits.values())
+            for site, limit in sorted(limits.items(), key=lambda item: -item[1]):
+                if limit > 0:
+                    share = min(-(-count * limit // total), limit)
+                    shares[site] += share
+                    count, total = count - share, total - limit
+    return {site: share for site, share in shares.items() if share}

@@ -1,0 +1,186 @@
+"""Everything that one site knows and decides about one service."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from config.settings import Service
+from model import Alert, Decision, Echoed, Member, Sample, ServiceReport
+from monitor.estimate import Estimator
+from shedder import grants
+from shedder.peers import Peers
+from shedder.planner import Limits, Plan, Planner
+
+LOOKS_PER_SLA = 12
+QUICKEST, SLOWEST = 0.1, 5.0
+ACTIVE = 0.25  # the longest gap between looks while requests move
+
+
+class Look(NamedTuple):
+    """A service's queues. One that is None was not sampled this time."""
+
+    queue: Sample
+    dead_letters: Sample | None = None
+    deferred: Sample | None = None
+    parked: Sample | None = None
+
+
+def period(sla: float) -> float:
+    return min(max(sla / LOOKS_PER_SLA, QUICKEST), SLOWEST)
+
+
+class Station:
+    def __init__(self, me: Member, name: str, service: Service, ids: Iterator[int]) -> None:
+        self.name, self.service = name, service
+        self.queue = Estimator(service.sla, period(service.sla))
+        self.planner = Planner(me, name, service, self.queue, ids)
+        self.granter = grants.Granter(me)
+        self.plan = Plan()
+        self.figures = ServiceReport(name=name, sla=service.sla)
+        self.sampled_at = -inf
+        self.fresh = False  # sampled since the last plan
+        self.echo_latency: float | None = None
+        self.echo_breaches = 0
+        self.sla_misses = 0
+        self._deferred_age: float | None = None
+        self._deferred_since = inf
+
+    def configure(self, service: Service) -> None:
+        if service.queue != self.service.queue:
+            self.queue.lose_sight()
+        self.service = self.planner.service = service
+        self.queue.sla, self.queue.step = service.sla, period(service.sla)
+
+    @property
+    def active(self) -> bool:
+        plan = self.plan
+        busy = plan.ask or plan.unmet or self.planner.books.entries or self.granter.grants
+        return bool(busy or self.planner.errands) and self.service.mode == "act"
+
+    def sampled(self, look: Look, now: float) -> None:
+        self.sampled_at, self.fresh = now, True
+        self.queue.observe(look.queue, now)
+        if look.dead_letters:
+            self.planner.saw("dead_letters", look.dead_letters)
+        if look.parked:
+            self.planner.saw("parked", look.parked)
+        if look.deferred:
+            self.planner.saw("deferred", look.deferred)
+            self._deferred_age = look.deferred.head_age
+
+    def echoed(self, echoed: Echoed) -> None:
+        self.echo_latency = echoed.latency
+        self.echo_breaches += echoed.breach
+
+    def measure(self, now: float) -> ServiceReport:
+        """The figures that rules read. Room and refusal are those of the last decision."""
+        queue, sample, service = self.queue, self.queue.sample, self.service
+        depths = self.planner.depths
+        self._deferred_since = min(self._deferred_since, now) if depths["deferred"] else inf
+        self.figures = replace(
+            self.figures,
+            sla=service.sla,
+            depth=queue.depth,
+            bytes=sample.bytes,
+            in_flight=sample.in_flight,
+            consumers=sample.consumers,
+            arrival_rate=_short(queue.arrival_rate),
+            service_rate=_short(queue.service_rate),
+            capacity=_short(queue.capacity) if queue.timed else None,
+            wait=_short(queue.wait(now)),
+            expiry_rate=_short(queue.expiry_rate),
+            redelivery_rate=_short(queue.redelivery_rate),
+            dead_letters=depths["dead_letters"],
+            deferred=depths["deferred"],
+            deferred_age=_short(self._deferred_age or max(now - self._deferred_since, 0.0)),
+            parked=depths["parked"],
+            echo_latency=self.echo_latency if service.echo else None,
+            echo_breaches=self.echo_breaches if service.echo else None,
+            sla_misses=self.sla_misses if service.exact_waits else None,
+            observing=service.mode == "observe",
+        )
+        return self.figures
+
+    def decide(
+        self,
+        alerts: Sequence[Alert],
+        halt: str | None,
+        peers: Peers,
+        dealing: bool,
+        limits: Limits,
+        life: float,
+        now: float,
+    ) -> None:
+        """Plan our own moves, then grant what room is left. `life` is how long a grant lasts."""
+        self.fresh = False
+        queue, planner, granter = self.queue, self.planner, self.granter
+        halt = halt or self._blind()
+        self.plan = planner.plan(alerts, halt, peers, limits, now)
+        refusal = halt or self._refusal(alerts)
+        shedding = any(alert.action == "shed" for alert in alerts) and self.plan.ask is not None
+        fill = 0.0 if refusal or shedding else limits.fill
+        if dealing:
+            granter.grant(queue, list(peers.offers(self.name)), fill, life, now)
+        else:
+            granter.rest()
+        self.figures = replace(
+            self.figures,
+            room=grants.room(queue, fill) if fill else 0,
+            outbox=planner.books.outbox,
+            draining=planner.draining,
+            refusal=refusal,
+            problem=self._problem(),
+            ask=self.plan.ask,
+            grants=granter.grants,
+            spends=self.plan.spends,
+        )
+
+    def _blind(self) -> str | None:
+        sample = self.queue.sample
+        if sample.missing:
+            return f"there is no queue {self.service.queue or self.name}"
+        if sample.depth is None or sample.consumers is None:
+            return sample.problem or "its queue has not been measured"
+        return None
+
+    def _refusal(self, alerts: Sequence[Alert]) -> str | None:
+        if self.service.mode == "observe":
+            return "it is in observe mode"
+        if self.planner.draining:
+            return "it is draining"
+        if not self.queue.sample.consumers:
+            return "it has no consumers"
+        return next((f"refused by {a.name}" for a in alerts if a.action == "refuse"), None)
+
+    def _problem(self) -> str | None:
+        queue, planner = self.queue, self.planner
+        if queue.sample.missing:
+            return self._blind()
+        if stays := planner.pinned() or planner.problem:
+            return stays
+        if queue.buffered > max(queue.capacity * queue.sla, queue.depth or 0):
+            return (
+                f"{queue.sample.in_flight or queue.buffered} requests wait inside consumers and "
+                "none of them can move: lower the consumers' prefetch"
+            )
+        return queue.sample.problem
+
+    def decision(self) -> Decision:
+        plan, figures = self.plan, self.figures
+        if figures.wait is None:
+            return Decision(service=self.name, state="unknown", why=f"{self._blind()}.")
+        wait = f"The wait is {figures.wait:.3g} s against an SLA of {figures.sla:g} s"
+        if plan.state != "calm":
+            state, why = plan.state, f"{wait}; {plan.why}."
+        elif self.granter.committed:
+            state, why = "helping", f"{wait}; room for {self.granter.committed} is granted."
+        else:
+            state, why = "calm", f"{wait}, and no rule asks to shed."
+        return Decision(service=self.name, state=state, why=why)
+
+
+def _short(value: float | None) -> float | None:
+    """Three decimals are plenty, and compress well."""
+    return None if value is None else round(value, 3)
