@@ -1,0 +1,124 @@
+"""Producers and consumers that play a scenario's requests on brokers, in real time."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+
+from brokers.connect import connect
+from brokers.port import Acknowledge, Broker
+from model import Request
+from simulations.scenario import Scenario
+from simulations.servers import Access
+from simulations.tally import Tally
+from simulations.workload import requests
+
+PATIENCE = 15.0  # with no request served for this long, the rest are taken for lost
+
+
+class Load:
+    """One playing of a scenario. A service's queue is its name after `prefix`."""
+
+    def __init__(self, scenario: Scenario, brokers: Mapping[str, Access], prefix: str = "") -> None:
+        self.scenario = scenario
+        self.tally = Tally()
+        self.delays: list[float] = []  # how much later than planned each send and each ack came
+        self._brokers = brokers
+        self._prefix = prefix
+        self._clock = asyncio.get_running_loop().time
+
+    async def play(self, start: float, tail: float | None = None) -> None:
+        """Attach the consumers now, and begin the load at `start` on the event loop's clock.
+
+        Ends when every request has been served, or at most `tail` seconds after the load.
+        """
+        async with AsyncExitStack() as stack:
+            producing = await self._connect(stack)
+            consuming = await self._connect(stack)
+            async with asyncio.TaskGroup() as group:
+                pools = []
+                for site, service in self.scenario.places():
+                    await producing[site].declare(self._prefix + service)
+                    pools.append(
+                        group.create_task(self._pool(consuming[site], site, service, start))
+                    )
+                await self._produce(producing, start)
+                await self._await_served(tail)
+                for pool in pools:
+                    pool.cancel()
+
+    async def _connect(self, stack: AsyncExitStack) -> dict[str, Broker]:
+        brokers = {}
+        for site, access in self._brokers.items():
+            brokers[site] = await connect(access.settings())
+            stack.push_async_callback(brokers[site].close)
+        return brokers
+
+    async def _sleep_until(self, moment: float) -> None:
+        await asyncio.sleep(moment - self._clock())
+        self.delays.append(max(0.0, self._clock() - moment))
+
+    async def _produce(self, brokers: Mapping[str, Broker], start: float) -> None:
+        async def send(broker: Broker, queue: str, number: int, request: Request) -> None:
+            await broker.publish(queue, [request])
+            self.tally.confirm(range(number, number + 1))
+
+        async with asyncio.TaskGroup() as sends:
+            for number, (at, site, name, work) in enumerate(requests(self.scenario)):
+                await self._sleep_until(start + at)
+                service, broker = self.scenario.services[name], brokers[site]
+                request = self.tally.issue(site, service.sla, work, int(service.size), broker.wire)
+                sends.create_task(send(broker, self._prefix + name, number, request))
+
+    async def _await_served(self, tail: float | None) -> None:
+        ended = progressed = self._clock()
+        served = self.tally.served
+        while self.tally.awaited and self._clock() < progressed + PATIENCE:
+            if tail is not None and self._clock() > ended + tail:
+                return
+            await asyncio.sleep(0.1)
+            if self.tally.served > served:
+                served, progressed = self.tally.served, self._clock()
+
+    async def _pool(self, broker: Broker, site: str, service: str, start: float) -> None:
+        """One queue's consumers, who come and go as the scenario says."""
+        place = self.scenario.sites[site][service]
+        present: list[_Consumer] = []
+        async with asyncio.TaskGroup() as group:
+            for at, count in place.consumers.items():
+                if at:
+                    await self._sleep_until(start + at)
+                while len(present) > count:
+                    present.pop().leave()
+                while len(present) < count:
+                    present.append(_Consumer())
+                    queue = self._prefix + service
+                    group.create_task(self._work(present[-1], broker, site, queue, place.prefetch))
+
+    async def _work(
+        self, consumer: "_Consumer", broker: Broker, site: str, queue: str, prefetch: int
+    ) -> None:
+        cancel = await broker.consume(queue, consumer.receive, prefetch)
+        while delivery := await consumer.next():
+            request, acknowledge = delivery
+            await self._sleep_until(self._clock() + self.tally.serve(site, request))
+            await acknowledge()
+        await cancel()
+
+
+class _Consumer:
+    """Works on one request at a time. Told to leave, it finishes that one and begins no other."""
+
+    def __init__(self) -> None:
+        self._prefetched: asyncio.Queue[tuple[Request, Acknowledge] | None] = asyncio.Queue()
+        self._leaving = False
+
+    def receive(self, request: Request, acknowledge: Acknowledge) -> None:
+        self._prefetched.put_nowait((request, acknowledge))
+
+    def leave(self) -> None:
+        self._leaving = True
+        self._prefetched.put_nowait(None)
+
+    async def next(self) -> tuple[Request, Acknowledge] | None:
+        delivery = await self._prefetched.get()
+        return None if self._leaving else delivery
