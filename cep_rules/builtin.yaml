@@ -1,0 +1,77 @@
+# The rules that every agent starts with. In your own rules file, set any of these vars, give a
+# rule the same name to replace it, or list it under `disable`.
+
+vars:
+  # Shares of the SLA.
+  high: 0.4         # a wait above this is a breach in sight
+  rising: 0.25      # so is a wait above this, if it is about to pass the SLA
+  low: 0.2          # the danger is over below this
+  keep: 0.55        # home keeps what it can serve within this
+  fill: 0.6         # a helper grants until its own wait would reach this
+  gone: 0.1         # the wait to put up with when a queue has no consumers
+  stuck: 0.3        # and when its consumers serve nothing
+  echo_high: 0.8    # an echo event slower than this is late
+
+  trend: 5s         # the window in which a rising wait is judged
+  ahead: 5s         # and how far it is carried forward
+  stuck_for: 6s     # longer than a broker's rates may lag
+  storm_rate: 1     # redeliveries a second that may be a storm
+  storm_ratio: 1    # redeliveries for each request served that are one
+  storm_for: 10s    # a crashed consumer hands back its prefetch once; a storm goes on
+  hot_sites: 0.5    # the share of late sites above which the fleet is hot
+  real_room: 1      # requests that some site must have room for, to shed even then
+  missed: 4         # reports that a silent site has missed
+  silent: 5s        # and the least time without one
+  echo_window: 10s  # how long an unanswered echo event counts
+  echo_breaches: 1  # and how many it takes
+
+rules:
+- alert: BreachInSight
+  expr: >-
+    wait > $high * sla
+    or (wait > $rising * sla and predict_linear(wait[$trend], $ahead) > sla)
+  clear: wait < $low * sla
+  action: shed
+  keep: $keep
+
+- alert: ConsumersGone
+  expr: consumers == 0 and depth > 0 and wait > $gone * sla
+  clear: consumers > 0 or depth == 0
+  action: shed
+  keep: $keep
+
+# No `keep`: the capacity that these consumers once had says nothing now.
+- alert: ConsumersStuck
+  expr: wait > $stuck * sla and service_rate == 0 and consumers > 0 and depth > 0
+  for: $stuck_for
+  clear: service_rate > 0 or consumers == 0 or depth == 0
+  action: shed
+
+# Requests that crash consumers here would crash them everywhere.
+- alert: RedeliveryStorm
+  expr: >-
+    redelivery_rate > $storm_rate
+    and redelivery_rate > $storm_ratio * service_rate
+    and consumers > 0
+  for: $storm_for
+  action: hold
+
+- alert: FleetHot
+  expr: >-
+    avg by (service) (wait > bool sla) > $hot_sites
+    unless max by (service) (room) >= $real_room
+  action: hold
+
+- alert: SiteSilent
+  expr: silence > $silent and missed_reports > $missed
+
+- alert: BrokerAlarm
+  expr: broker_alarm == 1
+  action: refuse
+
+# No `keep`: echo events see delays that the queue's figures do not.
+- alert: EchoLate
+  expr: >-
+    echo_latency > $echo_high * sla
+    or sum_over_time(echo_breach[$echo_window]) >= $echo_breaches
+  action: shed
