@@ -1,0 +1,69 @@
+"""Finds a service's own dead letters on a queue that may hold anyone's."""
+
+from collections import Counter
+
+from brokers.port import Broker, Refused
+from dispatcher.policy import FOREIGN, POISON, Policy
+
+# How far behind the head to look. All that lies before our last one is taken and handed back.
+DEEPEST = 1000
+
+OWN_QUEUE = {
+    "amqp": "give each queue its own `dead-letter-routing-key` and dead-letter queue",
+    "plain": "give each queue its own dead-letter queue",
+}
+OWN_QUEUE_ON_ACTIVEMQ = "set `individualDeadLetterStrategy` in activemq.xml"
+NO_LIMIT = "make it a classic queue, or give it a policy with `delivery-limit: -1`"
+
+
+class Blocked(Exception):
+    """None of ours can be reached. The text says what would cure that."""
+
+
+class DeadLetters:
+    def __init__(self) -> None:
+        self._turned: dict[str, str] = {}
+
+    async def reach(self, broker: Broker, policy: Policy, queue: str, wanted: int) -> int | None:
+        """How many to take from the head, or None where looking first could cost a request."""
+        try:
+            for depth in (wanted, DEEPEST):
+                seen = await broker.browse(queue, depth, policy.service.queue)
+                verdicts = [policy.judge(request) for request in seen]
+                ours = [i for i, v in enumerate(verdicts) if v.action not in ("leave", "pinned")]
+                if ours:
+                    return ours[:wanted][-1] + 1
+                if len(seen) < depth:
+                    break
+        except Refused:
+            await self._check_unseen(broker, policy, queue)
+            return None
+        self._turned.pop(queue, None)
+        reasons = Counter(verdict for verdict in verdicts)
+        if len(seen) >= DEEPEST and (commonest := reasons.most_common(1)[0][0]) in (
+            FOREIGN,
+            POISON,
+        ):
+            cure = OWN_QUEUE.get(broker.wire, OWN_QUEUE_ON_ACTIVEMQ)
+            raise Blocked(
+                f"{commonest.why} block the head of {queue}: "
+                + (cure if commonest == FOREIGN else "replay or remove them")
+            )
+        if why := next((v.why for v in reasons if v not in (FOREIGN, POISON)), None):
+            raise Blocked(f"dead letters stay in {queue}: {why}")
+        return 0
+
+    def turned(self, queue: str, why: str) -> None:
+        """Some that were not ours had to go to the tail. Taking again would make them circulate."""
+        self._turned[queue] = why
+
+    async def _check_unseen(self, broker: Broker, policy: Policy, queue: str) -> None:
+        if queue not in self._turned or policy.order.reason == "replay":
+            return
+        if (await broker.sample([queue]))[queue].depth == 0:
+            del self._turned[queue]
+            return
+        raise Blocked(
+            f"{queue} holds {self._turned[queue]}, and its delivery limit forbids looking past "
+            f"them: {NO_LIMIT}"
+        )

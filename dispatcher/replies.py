@@ -1,0 +1,245 @@
+"""Proxy queues, which collect the replies to moved requests, and the way from them to home."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from uuid import uuid4
+
+from brokers import wires
+from brokers.link import Link
+from brokers.port import Acknowledge, Broker, BrokerError, Cancel, NoSuchQueue
+from dispatcher.addresses import WayBack, is_proxy_of
+from dispatcher.courier import Courier
+from dispatcher.parcel import MAX_INLINE, Label, Parcel, split
+from dispatcher.send import Terms
+from dispatcher.site import Site
+from dispatcher.tasks import clock
+from model import Request, Sample, Ticket, names
+
+log = logging.getLogger(__name__)
+
+MOST_PROXIES = 1000
+PREFETCH = 200
+RETRY = 0.25
+RESCUE_AFTER = 30.0
+# How long a proxy is kept once every request that names it has left its queue, and at most.
+LINGER = 300.0
+LONGEST_IDLE = 86_400.0
+
+Delivery = tuple[Request, Acknowledge]
+
+
+@dataclass(eq=False)
+class Proxy:
+    name: str
+    used_at: float
+    # The queues that may hold requests naming it, and the `served` total that is past them all.
+    awaited: dict[str, int | None]
+    ready: asyncio.Lock = field(default_factory=asyncio.Lock)
+    cancel: Cancel | None = None
+    replies: list[Delivery] = field(default_factory=list)
+    forwarding: bool = False
+    problem: str | None = None
+
+
+@dataclass
+class Consumed:
+    """Replies that a consumer holds, as a batch that the outbox can store."""
+
+    home: Link
+    deliveries: Sequence[Delivery]
+
+    @property
+    def requests(self) -> list[Request]:
+        return [reply for reply, _ in self.deliveries]
+
+    async def commit(
+        self, queue: str, parcels: Sequence[Request], hand_back: Collection[int] = ()
+    ) -> None:
+        await self.home.require().publish(queue, parcels)
+        await asyncio.gather(*(acknowledge() for _, acknowledge in self.deliveries))
+
+    async def hand_back(self) -> None:
+        """They stay with the consumer."""
+
+
+class Proxies:
+    def __init__(self, site: Site, forward: Callable[[Proxy], Awaitable[None]]) -> None:
+        self._site, self._forward = site, forward
+        self._proxies: dict[str, Proxy] = {}
+        self.relayed = 0  # replies that reached a requester here
+        self.dropped = 0  # replies whose requester had gone
+
+    def problem(self) -> str | None:
+        return next((proxy.problem for proxy in self._proxies.values() if proxy.problem), None)
+
+    def disconnected(self) -> None:
+        for proxy in self._proxies.values():
+            proxy.cancel, proxy.replies, proxy.problem = None, [], None
+
+    async def resume(self, broker: Broker) -> None:
+        """Listen again, also to the proxies that an earlier run made."""
+        for proxy in list(self._proxies.values()):
+            await self._open(broker, proxy)
+        queues = [service.queue for service in self._site.services.values()]
+        for name in await broker.queues():
+            if is_proxy_of(name, self._site.me.agent) and name not in self._proxies:
+                self._proxies[name] = Proxy(name, clock(), dict.fromkeys(queues))
+                await self._open(broker, self._proxies[name])
+
+    async def provide(self, queue: str, requests: Sequence[Request]) -> None:
+        """Make sure of whichever of our own queues publishing these will need."""
+        broker, agent = self._site.home.require(), self._site.me.agent
+        addresses = {request.reply_to for request in requests if request.reply_to}
+        if is_proxy_of(queue, agent):
+            addresses.add(queue)
+        elif queue.startswith(names.PREFIX):
+            # Set aside, they get no replies. Their proxies are provided when they return.
+            await broker.declare(queue)
+            return
+        for name in [address for address in addresses if is_proxy_of(address, agent)]:
+            if name not in self._proxies and len(self._proxies) >= MOST_PROXIES:
+                raise BrokerError(f"it already relays to {MOST_PROXIES} reply addresses")
+            proxy = self._proxies.setdefault(name, Proxy(name, 0.0, {}))
+            proxy.used_at = clock()
+            if name != queue:
+                proxy.awaited[queue] = None
+            await self._open(broker, proxy)
+
+    async def deliver(self, address: str, replies: Sequence[Request]) -> None:
+        """Publish replies as a consumer here would have."""
+        broker = self._site.home.require()
+        try:
+            try:
+                await broker.publish(address, replies)
+            except NoSuchQueue:
+                # ActiveMQ makes a named queue when something is first sent to it.
+                if broker.wire not in ("stomp", "openwire") or "://" in address:
+                    raise
+                await broker.declare(address)
+                await broker.publish(address, replies)
+            self.relayed += len(replies)
+        except NoSuchQueue:
+            log.info("dropped %d replies: %r is gone", len(replies), address)
+            self.dropped += len(replies)
+
+    async def sweep(self, broker: Broker) -> None:
+        """Delete the proxies that no more replies can come to."""
+        queues = {queue for proxy in self._proxies.values() for queue in proxy.awaited}
+        began = clock()
+        samples = await broker.sample(list(queues)) if queues else {}
+        for proxy in list(self._proxies.values()):
+            if proxy.used_at < began - 1:  # or its latest requests may not be in the samples
+                _note_progress(proxy, samples, began)
+            if _spent(proxy, began):
+                await self._delete(broker, proxy)
+
+    async def _open(self, broker: Broker, proxy: Proxy) -> None:
+        async with proxy.ready:
+            self._proxies[proxy.name] = proxy
+            if proxy.cancel is None:
+                await broker.declare(proxy.name)
+                handler = partial(self._replied, proxy)
+                proxy.cancel = await broker.consume(proxy.name, handler, PREFETCH)
+
+    async def _delete(self, broker: Broker, proxy: Proxy) -> None:
+        async with proxy.ready:
+            if cancel := proxy.cancel:
+                proxy.cancel = None
+                await cancel()
+            proxy.replies = []
+            if await broker.delete(proxy.name):
+                del self._proxies[proxy.name]
+                return
+        await self._open(broker, proxy)
+
+    def _replied(self, proxy: Proxy, reply: Request, acknowledge: Acknowledge) -> None:
+        proxy.used_at = clock()
+        proxy.replies.append((reply, acknowledge))
+        if not proxy.forwarding:
+            proxy.forwarding = True
+            self._site.chores.spawn(self._drain(proxy))
+
+    async def _drain(self, proxy: Proxy) -> None:
+        try:
+            while proxy.replies and not self._site.stopping:
+                await self._forward(proxy)
+        finally:
+            proxy.forwarding = False
+
+
+def _note_progress(proxy: Proxy, samples: dict[str, Sample], now: float) -> None:
+    for queue, past in list(proxy.awaited.items()):
+        sample = samples.get(queue, Sample())
+        held = None if sample.depth is None else sample.depth + (sample.in_flight or 0)
+        if sample.missing or held == 0 or (past is not None and (sample.served or 0) >= past):
+            del proxy.awaited[queue]
+            proxy.used_at = now
+        elif past is None and held is not None and sample.served is not None:
+            proxy.awaited[queue] = sample.served + held
+
+
+def _spent(proxy: Proxy, now: float) -> bool:
+    busy = proxy.forwarding or proxy.problem
+    return not busy and now - proxy.used_at > (LONGEST_IDLE if proxy.awaited else LINGER)
+
+
+async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:
+    """One try at sending a proxy's replies to the reachable site nearest their requester."""
+    tickets = (site.ticket_to(*stop) for stop in WayBack.read(proxy.name).via)
+    issued, ticket = clock(), next(filter(None, tickets), None)
+    if ticket:
+        with suppress(BrokerError, TimeoutError):
+            async with asyncio.timeout(1):
+                await courier.outbox.prove()
+                await courier.room("", ticket)
+            await site.work.spawn(_send(site, courier, proxy, Terms(ticket, issued, RESCUE_AFTER)))
+            return
+    await asyncio.sleep(RETRY)
+
+
+def _obstacle(reply: Request, ticket: Ticket) -> str | None:
+    if len(reply.body) > MAX_INLINE:
+        return "it is too large"
+    return reply.pinned or wires.obstacle(reply, ticket.wire)
+
+
+async def _send(site: Site, courier: Courier, proxy: Proxy, terms: Terms) -> None:
+    waiting, going = proxy.replies, []
+    for delivery in waiting[:]:
+        if why := _obstacle(delivery[0], terms.ticket):
+            proxy.problem = f"a reply is kept in {proxy.name}: {why}"
+        else:
+            going.append(delivery)
+    waiting.clear()
+    batch = Consumed(site.home, going)
+    parcels = [
+        await Parcel.pack(
+            Label(
+                id=uuid4().hex,
+                sender=site.me,
+                service="",
+                count=len(part),
+                fate="reply",
+                queue=proxy.name,
+                taken_at=time.time(),
+                helper=terms.ticket.helper,
+                relay=True,
+            ),
+            part,
+        )
+        for part in split(batch.requests)
+    ]
+    try:
+        await courier.outbox.store(batch, parcels)
+    except BrokerError:
+        # If the connection has gone, so has this list, and the broker delivers them again.
+        waiting[:0] = going
+        await asyncio.sleep(RETRY)
+        return
+    for parcel in parcels:
+        courier.dispatch(parcel, None, terms)

@@ -1,0 +1,144 @@
+"""The way to one site: a connection for small messages, and one for parcels when needed."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from brokers.link import Link
+from brokers.port import Broker, BrokerError
+from config.settings import Peer
+from dispatcher.packing import MIB
+from dispatcher.tasks import Tasks, clock
+
+WAITING_MESSAGES = 256
+# Up to this size, a parcel does not wait for its own connection to open.
+LIGHT_BYTES = 64 * 1024
+BULK_OPENS_WITHIN = 3.0
+BULK_IDLE = 300.0
+SAMPLE_BYTES = MIB // 4
+LEAST_WINDOW, MOST_WINDOW = MIB // 2, 32 * MIB
+# How much sending time may be queued on a link beyond its round trips.
+QUEUED_SECONDS = 0.5
+
+
+class NotSent(BrokerError):
+    """It is certain that nothing left this site."""
+
+
+class Meter:
+    """Bytes that await receipts, and how fast receipts come while some always do."""
+
+    def __init__(self) -> None:
+        self.throughput: float | None = None
+        self._unanswered = 0
+        self._since = 0.0
+        self._answered = 0
+
+    def sent(self, size: int, now: float) -> None:
+        if not self._unanswered:
+            self._since, self._answered = now, 0
+        self._unanswered += size
+
+    def settled(self, size: int, answered: bool, now: float) -> None:
+        self._unanswered -= size
+        if not answered:
+            self._since, self._answered = now, 0
+            return
+        self._answered += size
+        if self._answered >= SAMPLE_BYTES and now - self._since >= 0.05:
+            rate = self._answered / (now - self._since)
+            self.throughput = rate if self.throughput is None else (self.throughput + rate) / 2
+            self._since, self._answered = now, 0
+
+    def has_room(self, rtt: float) -> bool:
+        window = (self.throughput or 0) * (2 * rtt + QUEUED_SECONDS)
+        return self._unanswered < min(max(window, LEAST_WINDOW), MOST_WINDOW)
+
+
+class Route:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.meter = Meter()
+        self.sent_bytes = self.received_bytes = 0
+        self._waiting: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue(WAITING_MESSAGES)
+
+    @property
+    def connected(self) -> bool:
+        return self.link.broker is not None
+
+    @property
+    def problem(self) -> str | None:
+        return self.link.problem
+
+    @property
+    def throughput(self) -> float | None:
+        return self.meter.throughput
+
+    def send(self, topic: str, frame: bytes) -> None:
+        """Best effort. When the site is slow, the oldest message gives way."""
+        if self._waiting.full():
+            self._waiting.get_nowait()
+            self._waiting.task_done()
+        self._waiting.put_nowait((topic, frame))
+
+    async def flush(self) -> None:
+        await self._waiting.join()
+
+    async def run(self) -> None:
+        while True:
+            topic, frame = await self._waiting.get()
+            with suppress(BrokerError):
+                await (await self.link.up()).broadcast(topic, frame)
+                self.sent_bytes += len(frame)
+            self._waiting.task_done()
+
+
+class PeerRoute(Route):
+    def __init__(self, peer: Peer, on_linked: Callable[[], None]) -> None:
+        async def linked(_: Broker) -> None:
+            # The link shows its broker only once this has returned.
+            asyncio.get_running_loop().call_soon(on_linked)
+
+        super().__init__(Link(peer, linked))
+        self.peer = peer
+        self._tasks = Tasks()
+        self._bulk: Link | None = None
+        self._free_at = 0.0
+
+    async def run(self) -> None:
+        self._tasks.spawn(self.link.run())
+        try:
+            await super().run()
+        finally:
+            await self._tasks.cancel()
+
+    async def carry(self, topic: str, frame: bytes) -> None:
+        """Send in order and within `max_bandwidth`, without holding up reports and receipts."""
+        broker = await self._bulk_broker(len(frame))
+        start = max(clock(), self._free_at)
+        limit = self.peer.max_bandwidth
+        self._free_at = start + (len(frame) / limit if limit else 0)
+        if start > clock():
+            await asyncio.sleep(start - clock())
+        await broker.broadcast(topic, frame)
+        self.sent_bytes += len(frame)
+
+    async def _bulk_broker(self, size: int) -> Broker:
+        if self._bulk is None and self.connected:
+            self._bulk = Link(self.peer)
+            self._free_at = max(self._free_at, clock())
+            self._tasks.spawn(self._hold_bulk(self._bulk))
+        if self._bulk and self.connected and size > LIGHT_BYTES:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(BULK_OPENS_WITHIN):
+                    return await self._bulk.up()
+        if broker := (self._bulk and self._bulk.broker) or self.link.broker:
+            return broker
+        raise NotSent(self.problem)
+
+    async def _hold_bulk(self, link: Link) -> None:
+        running = self._tasks.spawn(link.run())
+        while (left := self._free_at + BULK_IDLE - clock()) > 0:
+            await asyncio.wait([running], timeout=left)
+        self._bulk = None
+        running.cancel()

@@ -1,0 +1,257 @@
+"""Take: swaps requests at the head of a queue for parcels in the outbox."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from uuid import uuid4
+
+from brokers.port import Batch, BrokerError, NoSuchQueue
+from config.settings import Service
+from dispatcher.courier import Courier
+from dispatcher.dead_letters import Blocked, DeadLetters
+from dispatcher.headers import enqueued_at_ms
+from dispatcher.parcel import PARCEL_BYTES, PARCEL_REQUESTS, Fate, Label, Parcel, split
+from dispatcher.policy import FOREIGN, GO, POISON, Policy
+from dispatcher.send import Terms
+from dispatcher.site import Site
+from dispatcher.tasks import clock
+from model import Moved, Order, Request, Ticket, names
+
+# The planner hears that an order is over within about this long, and then decides afresh.
+ORDER_SECONDS = 1.0
+
+
+@dataclass
+class Progress:
+    order: Order
+    service: Service
+    issued: float
+    turned_at: float
+    looked_at: int = 0
+    left: int = 0
+    bytes: int = 0
+    problem: str | None = None
+    stuck: bool = False
+
+    @property
+    def ticket(self) -> Ticket | None:
+        return self.order.to if isinstance(self.order.to, Ticket) else None
+
+    @property
+    def source(self) -> str:
+        queue = self.service.queue
+        return {
+            "queue": queue,
+            "dead_letters": self.service.dead_letters or "",
+            "deferred": names.deferred(queue),
+            "parked": names.parked(queue),
+        }[self.order.source]
+
+
+class Taker:
+    def __init__(self, site: Site, courier: Courier) -> None:
+        self._site, self._courier = site, courier
+        self._dead_letters = DeadLetters()
+        # One take at a time from a queue keeps its order.
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._failures: Counter[str] = Counter()
+        self._turned_at: dict[str, float] = {}
+
+    async def carry_out(self, order: Order, issued: float) -> None:
+        """Ends with exactly one "done", whatever happens."""
+        service = self._site.services.get(order.service)
+        progress = service and Progress(
+            order, service, issued, self._turned_at.get(order.service, 0)
+        )
+        try:
+            if progress:
+                await self.take(progress)
+        finally:
+            self._site.emit(
+                Moved(
+                    outcome="done",
+                    service=order.service,
+                    count=progress.left if progress else 0,
+                    reason=order.reason,
+                    order=order.id,
+                    peer=order.to.helper if isinstance(order.to, Ticket) else None,
+                    problem=progress.problem if progress else "there is no such service",
+                    stuck=bool(progress and progress.stuck),
+                )
+            )
+
+    async def take(self, progress: Progress, closing: bool = False) -> None:
+        """`closing` is for the return of deferred requests, which no pause holds back."""
+        site, order = self._site, progress.order
+        deadline, turn = progress.issued + ORDER_SECONDS, self._turns[progress.source]
+        more = bool(progress.source) and (closing or progress.service.mode == "act")
+        while more and progress.looked_at < order.count and clock() < deadline:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await self._courier.outbox.prove()
+                    await self._courier.room(order.service, progress.ticket)
+                    await turn.acquire()
+                try:
+                    more = (closing or not (site.paused or site.stopping)) and await self._once(
+                        progress
+                    )
+                finally:
+                    turn.release()
+            except TimeoutError:
+                progress.problem = self._courier.problems().get(order.service, progress.problem)
+                return
+            except (BrokerError, Blocked) as error:
+                unused = order.source in ("deferred", "parked") and isinstance(error, NoSuchQueue)
+                progress.problem = None if unused else str(error)
+                progress.stuck |= isinstance(error, Blocked)
+                return
+
+    async def _once(self, progress: Progress) -> bool:
+        """One batch. Says whether there may be more to take."""
+        site, order, queue = self._site, progress.order, progress.source
+        broker = site.home.require()
+        policy = Policy(site.me, progress.service, order, time.time(), site.depot is not None)
+        limit = min(PARCEL_REQUESTS, order.count - progress.looked_at)
+        room = PARCEL_BYTES if order.max_bytes is None else order.max_bytes - progress.bytes
+        if room <= 0:
+            return False
+        dead_from, unseen = None, False
+        if order.source == "dead_letters":
+            dead_from = progress.service.queue
+            reach = await self._dead_letters.reach(broker, policy, queue, limit)
+            if reach == 0:
+                return False
+            limit, unseen = reach or limit, reach is None
+            # What lies before ours is handed back, and must not use up the room.
+            room = room if unseen else 16 * PARCEL_BYTES
+        else:
+            room = min(room, PARCEL_BYTES)
+        batch = await broker.take(queue, limit, room, dead_from)
+        left_before = progress.left
+        await self._swap(batch, progress, policy, unseen)
+        # At the end of the queue, the next batch would be those that have just gone to its tail.
+        at_end = len(batch.requests) < limit or dead_from is not None
+        return bool(batch.requests) and not (
+            progress.stuck or (at_end and progress.left > left_before)
+        )
+
+    async def _swap(self, batch: Batch, progress: Progress, policy: Policy, unseen: bool) -> None:
+        order, queue = progress.order, progress.source
+        try:
+            groups, hand_back, echoes = self._sort(batch.requests, progress, policy, unseen)
+            parts = [(fate, part) for fate, group in groups.items() for part in split(group)]
+            parcels = [
+                await Parcel.pack(self._label(progress, fate, len(part), policy.now), part)
+                for fate, part in parts
+            ]
+        except Exception as error:
+            progress.stuck = True
+            await batch.hand_back()
+            raise Blocked(f"a request in {queue} cannot be read: {error!r}") from error
+        if not parcels and not echoes:
+            await batch.hand_back()
+            return
+        try:
+            await self._courier.outbox.store(batch, parcels, hand_back)
+        except BrokerError:
+            # Each failure hands the requests back, which brokers count against them.
+            self._failures[queue] += 1
+            progress.stuck |= self._failures[queue] > 1
+            raise
+        del self._failures[queue]
+        ticket = progress.ticket
+        terms = Terms(ticket, progress.issued, progress.service.rescue_after) if ticket else None
+        for parcel, (fate, part) in zip(parcels, parts, strict=True):
+            self._courier.dispatch(parcel, order.id, terms)
+            if fate != "stay":
+                progress.bytes += sum(len(request.body) for request in part)
+                self._site.emit(_taken(parcel, part, order))
+            elif order.source == "queue" and any(r.life_ms is not None for r in part):
+                self._turned_at[order.service] = policy.now
+        if self._site.on_echo:
+            for echo in echoes:
+                self._site.on_echo(order.service, echo)
+
+    def _sort(
+        self, requests: Sequence[Request], progress: Progress, policy: Policy, unseen: bool
+    ) -> tuple[dict[Fate, list[Request]], list[int], list[Request]]:
+        order = progress.order
+        going: Fate = "move"
+        if order.to == "deferred":
+            going = "defer"
+        elif order.to == "queue" and order.source == "deferred":
+            going = "resume"
+        groups: dict[Fate, list[Request]] = {going: [], "stay": [], "park": []}
+        hand_back, echoes = [], []
+        for index, request in enumerate(requests):
+            verdict = policy.judge(request)
+            if verdict is GO:
+                groups[going].append(request)
+            elif verdict.action == "echo":
+                echoes.append(request)
+            elif verdict.action == "park":
+                groups["park"].append(request)
+            elif verdict.action == "leave" and not unseen:
+                hand_back.append(index)
+            else:
+                progress.left += 1
+                progress.problem = progress.problem if progress.stuck else verdict.why
+                if verdict.action == "pinned" or request.pinned:
+                    hand_back.append(index)
+                    progress.stuck, progress.problem = True, request.pinned or verdict.why
+                else:
+                    groups["stay"].append(request)
+                if unseen:
+                    # A hand-back would count towards the queue's delivery limit.
+                    others = verdict.why if verdict in (FOREIGN, POISON) else None
+                    self._dead_letters.turned(progress.source, others or "some that must stay")
+        progress.looked_at += len(requests) - (0 if unseen else len(hand_back))
+        return groups, hand_back, echoes
+
+    def _label(self, progress: Progress, fate: Fate, count: int, now: float) -> Label:
+        order, service, ticket = progress.order, progress.service, progress.ticket
+        lands_in = {
+            "stay": progress.source,
+            "defer": names.deferred(service.queue),
+            "park": names.parked(service.queue),
+        }
+        return Label(
+            id=uuid4().hex,
+            sender=self._site.me,
+            service=order.service,
+            count=count,
+            fate=fate,
+            queue=lands_in.get(fate, service.queue),
+            taken_at=now,
+            helper=ticket.helper if ticket and fate == "move" else None,
+            reason=order.reason,
+            source=order.source,
+            wait=order.wait,
+            sla=service.sla,
+            sites=service.sites,
+            boost=service.priority_boost,
+            relay=service.replies == "relay",
+            turned_at=progress.turned_at,
+        )
+
+
+def _taken(parcel: Parcel, requests: Sequence[Request], order: Order) -> Moved:
+    label = parcel.label
+    taken_ms, guess_ms = int(label.taken_at * 1000), int(label.wait * 1000)
+    some = requests[:: 1 + len(requests) // 16]
+    enqueued_ms = fmean(enqueued_at_ms(request, taken_ms, guess_ms) for request in some)
+    return Moved(
+        outcome="taken",
+        service=order.service,
+        count=label.count,
+        reason=order.reason,
+        order=order.id,
+        peer=label.helper,
+        parcel=label.id,
+        taken_at=label.taken_at,
+        again=sum("shed" in request.marks for request in requests),
+        age=max(0.0, (taken_ms - enqueued_ms) / 1000),
+    )
