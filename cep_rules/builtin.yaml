@@ -3,15 +3,19 @@
 
 vars:
   # Shares of the SLA.
-  high: 0.4         # a wait above this is a breach in sight
-  rising: 0.25      # so is a wait above this, if it is about to pass the SLA
+  high: 0.35        # a wait above this, in a queue that keeps growing, is a breach in sight
   low: 0.2          # the danger is over below this
-  keep: 0.55        # home keeps what it can serve within this
-  fill: 0.6         # a helper grants until its own wait would reach this
+  keep: 0.5         # meanwhile, home keeps what it can serve within this
+  near: 0.9         # a wait above this is a danger even if the queue has stopped growing
+  near_keep: 0.85   # and then home keeps what it can serve within this
+  fill: 0.8         # a helper grants what would be served within this, all waits counted
+  refill: 0.3       # deferred, expired and replayed requests come home up to this wait
+  late: 0.8         # with `when_late: defer`, requests older than this step aside
   gone: 0.1         # the wait to put up with when a queue has no consumers
   stuck: 0.3        # and when its consumers serve nothing
   echo_high: 0.8    # an echo event slower than this is late
 
+  easing: 0.9       # a queue is shrinking once arrivals are below this share of service
   trend: 5s         # the window in which a rising wait is judged
   ahead: 5s         # and how far it is carried forward
   stuck_for: 6s     # longer than a broker's rates may lag
@@ -29,10 +33,16 @@ rules:
 - alert: BreachInSight
   expr: >-
     wait > $high * sla
-    or (wait > $rising * sla and predict_linear(wait[$trend], $ahead) > sla)
-  clear: wait < $low * sla
+    and (arrival_rate > service_rate or predict_linear(wait[$trend], $ahead) > sla)
+  clear: wait < $low * sla or arrival_rate < $easing * service_rate
   action: shed
   keep: $keep
+
+- alert: WaitNearSla
+  expr: wait > $near * sla
+  clear: wait < $keep * sla
+  action: shed
+  keep: $near_keep
 
 - alert: ConsumersGone
   expr: consumers == 0 and depth > 0 and wait > $gone * sla
