@@ -170,8 +170,7 @@ class Scenario(Section):
     services: dict[str, SimulatedService] = Field(min_length=1)
     sites: dict[Name, dict[str, Place]] = Field(min_length=1, max_length=200)
     rtt: Annotated[
-        Annotated[Duration, Tag("same")]
-        | Annotated[dict[str, dict[str, Duration]], Tag("pairs")],
+        Annotated[Duration, Tag("same")] | Annotated[dict[str, dict[str, Duration]], Tag("pairs")],
         Discriminator(_kind_of_rtt),
         BeforeValidator(_matrix),
     ] = 0.08

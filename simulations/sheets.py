@@ -14,6 +14,8 @@ import dateutil.parser
 MAX_BYTES = 200_000_000
 
 _NUMBER = re.compile(r"[+-]?(\d[\d.,'\u2019\s]*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|```")  # but not a spreadsheet's #REF!
+_FOOTERS = {"total", "totals", "sum", "grand total"}
 _SPACING = re.compile(r"['\u2019\s]")
 _COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?")
 _DOT_GROUPS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d+)?")
@@ -39,7 +41,7 @@ class Cell(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
-    """The rows that hold something, with their cells trimmed."""
+    """The rows with their cells trimmed, without blanks, comments and totals."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 10**6} MB; count per second first")
@@ -54,12 +56,18 @@ def read_rows(path: Path) -> list[Row]:
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise ValueError(f"it is not CSV: {error}") from None
-    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("#")]
+    return [
+        row
+        for row in rows
+        if any(row.cells)
+        and not _COMMENT.match(row.cells[0])
+        and row.cells[0].lower().rstrip(":") not in _FOOTERS
+    ]
 
 
 def _separator(lines: list[str]) -> str:
     """Ask the sniffer about the middle of the file, away from titles and footers."""
-    filled = [line for line in lines if line.strip() and not line.startswith("#")]
+    filled = [line for line in lines if line.strip() and not _COMMENT.match(line)]
     sniffer = csv.Sniffer()
     sniffer.preferred = ["\t", ";", "|", ","]  # beside any of the others, a comma is in a number
     middle = len(filled) // 2

@@ -22,7 +22,6 @@ _TIME = {"time", "timestamp", "datetime", "date", "ts", "t", "at", "epoch", "off
 _COUNT = {"count", "counts", "requests", "messages", "arrivals", "hits", "calls", "events", "n"}
 _RATE = re.compile(r"\b(rate|rps|qps|tps|per (s|sec|second))\b|/s$")
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
-_FOOTERS = {"total", "totals", "sum", "grand total"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,8 @@ class Trace:
 
 def read_trace(path: Path, time: str | None = None, count: str | None = None) -> Trace:
     """`time` and `count` name the columns where the headings do not make them plain."""
-    headings, rows, when = _body(read_rows(path), time)
+    headings, rows = _body(read_rows(path))
+    when = _column(headings, time) if time else _time_column(headings, rows)
     unit = next((_UNITS[word] for word in _words(headings[when]) if word in _UNITS), None)
     times = np.array(seconds(_time_cells(rows, when), unit))
     starts, row_start = np.unique(np.round(times - times.min(), 6), return_inverse=True)
@@ -64,34 +64,40 @@ def _words(heading: str) -> list[str]:
     return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading).lower())
 
 
-def _body(rows: list[Row], time: str | None) -> tuple[list[str], list[Row], int]:
-    """The headings, the rows of data and the column of times, below any titles."""
-    for index, (row, below) in enumerate(zip(rows[:50], rows[1:], strict=False)):
-        if any(map(is_time, row.cells)):
-            continue
-        timed = [i for i in range(len(row.cells)) if is_time(below.cell(i).text)]
-        if time:
-            named = [i for i in timed if row.cells[i].lower() == time.lower()]
-        else:
-            named = [i for i in timed if _TIME.intersection(_words(row.cells[i]))]
-            # Dates come before figures: `response_time` is not when the request arrived.
-            dated = [i for i in timed if not is_number(below.cells[i])]
-            named = [i for i in named if i in dated] or dated or named
-            named = named or [i for i in timed if " ".join(_words(row.cells[i])) in _UNITS]
-            named = named or [i for i in timed if not _COUNT.intersection(_words(row.cells[i]))]
-        data = [
-            each
-            for each in rows[index + 1 :]
-            if each.cells != row.cells and each.cells[0].lower().rstrip(":") not in _FOOTERS
-        ]
-        # A title may be followed by a line such as "Exported, 2024-01-31".
-        if named and data and all(is_time(each.cell(named[0]).text) for each in data[:2]):
-            return row.cells, data, named[0]
-    if not time and rows and is_time(rows[0].cells[0]):
-        return [f"column {i + 1}" for i in range(len(rows[0].cells))], rows, 0
-    if time:
-        raise ValueError(f"no column of times is headed {time!r}")
-    raise ValueError("no column holds times: dates, epoch times or offsets in seconds")
+def _body(rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """The headings and the data, below titles that may themselves hold a date or a figure."""
+    for index, row in enumerate(rows[:50]):
+        below = rows[index : index + 4]
+        width = range(len(row.cells))
+        if any(all(is_time(each.cell(i).text) for each in below) for i in width):
+            above = rows[index - 1].cells if index else []
+            if len(above) < len(row.cells) and not any(map(_TIME.intersection, map(_words, above))):
+                above = [f"column {i + 1}" for i in width]
+            return above, [each for each in rows[index:] if each.cells != above]
+    raise ValueError("it has no rows with times: dates, epoch times or offsets in seconds")
+
+
+def _column(headings: list[str], name: str) -> int:
+    for column, heading in enumerate(headings):
+        if heading.lower() == name.lower():
+            return column
+    raise ValueError(f"no column is headed {name!r}; there are {', '.join(headings)}")
+
+
+def _time_column(headings: list[str], rows: list[Row]) -> int:
+    def likeness(column: int) -> tuple[bool, ...]:
+        words = _words(headings[column])
+        texts = [row.cell(column).text for row in rows[:3]]
+        return (
+            any(is_time(text) and not is_number(text) for text in texts),
+            any(map(is_time, texts)),
+            # `response_time` is not when the request arrived.
+            bool(words) and all(word in _TIME or word in _UNITS for word in words),
+            not _TIME.isdisjoint(words),
+            _COUNT.isdisjoint(words),
+        )
+
+    return max(range(len(headings)), key=likeness)
 
 
 def _time_cells(rows: list[Row], column: int) -> list[Cell]:
@@ -108,23 +114,15 @@ def _count_column(
 ) -> int | None:
     """None where each row is one request."""
     if count:
-        if count.lower() == "rows":
-            return None
-        for column, heading in enumerate(headings):
-            if heading.lower() == count.lower():
-                return column
-        raise ValueError(f"no column is headed {count!r}; there are {', '.join(headings)}")
+        return None if count.lower() == "rows" else _column(headings, count)
     figures = [
         column
         for column, heading in enumerate(headings)
         if column != when and heading and any(is_number(row.cell(column).text) for row in rows)
     ]
-    named = [
-        column
-        for column in figures
-        if _COUNT.issuperset(set(_words(headings[column])) - {"request", "total", "num", "of"})
-        and set(_words(headings[column])) - {"request"}
-    ]
+    named = [column for column, heading in enumerate(headings) if _names_a_count(heading)]
+    if empty := [column for column in named if column not in figures]:
+        raise ValueError(f"the column {headings[empty[0]]!r} holds no numbers")
     if len(named) == 1:
         return named[0]
     if even and len(figures) == 1:
@@ -144,20 +142,33 @@ def _count_column(
     return None
 
 
+def _names_a_count(heading: str) -> bool:
+    words = set(_words(heading)) - {"request", "message", "total", "num", "number", "of"}
+    return bool(words) and words <= _COUNT
+
+
 def read_round_trips(path: Path) -> dict[str, dict[str, float]]:
     """A matrix of milliseconds, with the sites' names across the top and down the side."""
     rows = read_rows(path)
-    sides = {row.cells[0].lower() for row in rows}
-    tops = [row for row in rows if sum(name.lower() in sides for name in row.cells[1:] if name) > 1]
-    if not tops:
+    last = rows[-1].cells if rows else []
+    side = next((i for i, text in enumerate(last) if text and not is_number(text)), 0)
+    sites = {row.cell(side).text.lower(): row.cell(side).text for row in rows}
+    for top in rows[:50]:
+        across = {
+            column: sites[name.lower()]
+            for column, name in enumerate(top.cells)
+            if name and column != side and name.lower() in sites
+        }
+        if len(across) > 1:
+            break
+    else:
         raise ValueError("expected the same sites across the top row and down the first column")
-    top = tops[0]
     pairs = {
-        (row.cells[0], name): row.cell(column)
+        (row.cell(side).text, name): row.cell(column)
         for row in rows
         if row.line > top.line and row.cells != top.cells
-        for column, name in enumerate(top.cells)
-        if column and name and row.cell(column).text.lower() not in _MISSING
+        for column, name in across.items()
+        if row.cell(column).text.lower() not in _MISSING
     }
     cells = [Cell(line, text.removesuffix("ms")) for line, text in pairs.values()]
     matrix: dict[str, dict[str, float]] = {}

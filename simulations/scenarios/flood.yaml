@@ -5,8 +5,8 @@ services:
   orders: {sla: 3s, work: {mean: 200ms, distribution: lognormal, sigma: 0.5}}
 sites:
   london:
-    orders: {consumers: 16, load: {0s: 56/s, 10s: 160/s, 25s: 56/s}}
+    orders: {consumers: 16, load: {0s: 56/s, 10s: 152/s, 25s: 56/s}}
   paris:
-    orders: {consumers: 16, load: {0s: 56/s, 10s: 128/s, 25s: 56/s}}
+    orders: {consumers: 16, load: {0s: 56/s, 10s: 120/s, 25s: 56/s}}
   ohio:
-    orders: {consumers: 16, load: {0s: 56/s, 10s: 86/s, 25s: 56/s}}
+    orders: {consumers: 16, load: {0s: 56/s, 10s: 84/s, 25s: 56/s}}

@@ -1,0 +1,102 @@
+"""The verdict on a stretch of history: what broke, what was foreseen, and what acting saves."""
+
+import statistics
+from collections import defaultdict
+
+from msgspec import Struct
+
+from config import Settings
+from shedder.history import Past
+from simulations.history.episodes import Episode, find
+from simulations.history.replays import Stretch, replays
+from simulations.scenario import Scenario
+from simulations.simulate import Progress
+from simulations.study import compare
+
+
+class Replayed(Struct, frozen=True, kw_only=True):
+    """Counts of requests in the simulator."""
+
+    episodes: int
+    requests: int
+    missed_without: int
+    missed_with: int
+    moved: int
+
+
+class ServiceVerdict(Struct, frozen=True, kw_only=True):
+    """Over every site that this one heard from."""
+
+    service: str
+    episodes: int
+    breaches: int
+    late_for: float  # seconds with the wait over the SLA
+    unwarned: int  # breaches with no warning before them
+    warning: float | None  # the median of the others, in seconds
+    false_alarms: int  # warnings in observe mode, with no breach after them
+    averted: int  # the same in act mode, where moving work may be why
+    replayed: Replayed | None
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    since: float
+    until: float
+    services: list[ServiceVerdict]  # those that had trouble, the worst first
+    calm: int  # how many others there are
+
+
+def verdict(
+    past: Past,
+    since: float,
+    until: float,
+    settings: Settings | None = None,
+    progress: Progress = lambda share: None,
+) -> Verdict:
+    """`settings` gives the rules and the services' keys to replay with."""
+    episodes = find(past, since, until)
+    by_service: dict[str, list[Episode]] = defaultdict(list)
+    for episode in episodes:
+        by_service[episode.service].append(episode)
+    chosen: dict[str, list[tuple[Stretch, Scenario]]] = defaultdict(list)
+    for stretch, scenario in replays(past, episodes, settings):
+        chosen[stretch.service].append((stretch, scenario))
+    replayed = {}
+    for service, pairs in chosen.items():
+        replayed[service] = _replay(pairs)
+        progress(len(replayed) / len(chosen))
+    services = [_judge(name, found, replayed.get(name)) for name, found in by_service.items()]
+    return Verdict(
+        since=since,
+        until=until,
+        services=sorted(services, key=lambda each: (-each.late_for, each.service)),
+        calm=len(set(past.services()) - by_service.keys()),
+    )
+
+
+def _judge(service: str, episodes: list[Episode], replayed: Replayed | None) -> ServiceVerdict:
+    breaches = [episode for episode in episodes if episode.breached_at is not None]
+    warnings = [episode.warning for episode in breaches if episode.warning]
+    harmless = [episode for episode in episodes if episode.breached_at is None]
+    return ServiceVerdict(
+        service=service,
+        episodes=len(episodes),
+        breaches=len(breaches),
+        late_for=round(sum(episode.late_for for episode in breaches), 2),
+        unwarned=len(breaches) - len(warnings),
+        warning=round(statistics.median(warnings), 2) if warnings else None,
+        false_alarms=sum(episode.observing for episode in harmless),
+        averted=sum(not episode.observing for episode in harmless),
+        replayed=replayed,
+    )
+
+
+def _replay(pairs: list[tuple[Stretch, Scenario]]) -> Replayed:
+    results = compare([scenario for _, scenario in pairs], ("none", "shedder")).results
+    none, shedder = results["none"], results["shedder"]
+    return Replayed(
+        episodes=sum(stretch.covered for stretch, _ in pairs),
+        requests=none.requests,
+        missed_without=round(none.missed_pct * none.requests / 100),
+        missed_with=round(shedder.missed_pct * none.requests / 100),
+        moved=round(shedder.moved_pct * none.requests / 100),
+    )

@@ -1,0 +1,131 @@
+"""Turning episodes back into scenarios, so that the simulator can try them under other policies."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from config import Service, Settings
+from config.services import resolve
+from shedder.history import Past, Point
+from simulations.history.episodes import Episode
+from simulations.scenario import Scenario
+
+# A replay's cost follows its sites times its length in SLAs, and its requests.
+_BUDGET_SITE_SLAS = 5_000
+_BUDGET_REQUESTS = 20_000_000
+_LONGEST_SLAS = 300
+_MARGIN_SLAS = 3
+_SLOWDOWN = 0.75  # busy consumers below this share of their usual speed have really slowed
+
+
+@dataclass
+class Stretch:
+    """Episodes of one service that overlap, with some calm on either side."""
+
+    service: str
+    sla: float
+    since: float
+    until: float
+    episodes: list[Episode]
+
+    @property
+    def covered(self) -> int:
+        """How many of them it reaches, once a very long stretch has been cut short."""
+        return sum(episode.since < self.until for episode in self.episodes)
+
+
+def replays(
+    past: Past, episodes: list[Episode], settings: Settings | None
+) -> list[tuple[Stretch, Scenario]]:
+    """The worst stretches first, for as long as the budget lasts."""
+    known = resolve(settings.services, {e.service for e in episodes}) if settings else {}
+    found = []
+    site_slas = requests = 0.0
+    for stretch in sorted(_stretches(episodes), key=_harm, reverse=True):
+        if site_slas >= _BUDGET_SITE_SLAS or requests >= _BUDGET_REQUESTS:
+            break
+        stretch.until = min(stretch.until, stretch.since + _LONGEST_SLAS * stretch.sla)
+        points = past.points(stretch.service, stretch.since, stretch.until)
+        if scenario := _scenario(stretch, points, known.get(stretch.service), settings):
+            found.append((stretch, scenario))
+            site_slas += len(scenario.sites) * scenario.duration / stretch.sla
+            requests += sum(point.span * (point.arrival_rate or 0) for point in points)
+    return found
+
+
+def _harm(stretch: Stretch) -> float:
+    return sum(episode.late_requests for episode in stretch.episodes)
+
+
+def _stretches(episodes: list[Episode]) -> list[Stretch]:
+    stretches = []
+    latest: dict[str, Stretch] = {}
+    for episode in episodes:
+        margin = _MARGIN_SLAS * episode.sla + 10
+        stretch = latest.get(episode.service)
+        if stretch is None or episode.since - margin > stretch.until:
+            stretch = Stretch(episode.service, episode.sla, episode.since - margin, 0.0, [])
+            latest[episode.service] = stretch
+            stretches.append(stretch)
+        stretch.until = max(stretch.until, episode.until + margin)
+        stretch.episodes.append(episode)
+    return stretches
+
+
+def _scenario(
+    stretch: Stretch, points: list[Point], service: Service | None, settings: Settings | None
+) -> Scenario | None:
+    """None if no site showed how fast its consumers are."""
+    speeds = [_speed(point) for point in points if _speed(point)]
+    if not speeds:
+        return None
+    # Only a busy site shows its true speed. An idle one's estimate is a lower bound.
+    busy = [_speed(point) for point in points if _is_busy(point)]
+    usual = statistics.median(busy) if busy else max(speeds)
+    start = min(point.at - point.span for point in points)
+    by_site: dict[str, list[Point]] = defaultdict(list)
+    for point in points:
+        by_site[point.site].append(point)
+
+    keys: dict[str, Any] = service.model_dump(exclude_unset=True) if service else {}
+    keys |= {"sla": stretch.sla, "mode": "act", "work": 1 / usual}
+    if keys.get("sites"):
+        keys["sites"] = [site for site in keys["sites"] if site in by_site]
+    fields: dict[str, Any] = {
+        "duration": max(point.at for point in points) - start,
+        "services": {stretch.service: keys},
+        "sites": {site: {stretch.service: _place(p, start, usual)} for site, p in by_site.items()},
+    }
+    if settings:
+        fields["rules"] = settings.rules
+        fields["costs"] = {name: p.cost for name, p in settings.peers.items() if name in by_site}
+        if not settings.broker.url[0].scheme.startswith("amqp"):
+            fields["statistics"] = "activemq"
+    return Scenario.model_validate(fields)
+
+
+def _speed(point: Point) -> float:
+    return point.capacity / point.consumers if point.capacity and point.consumers else 0.0
+
+
+def _is_busy(point: Point) -> bool:
+    return _speed(point) > 0 and (point.depth or 0) > (point.consumers or 0)
+
+
+def _place(points: list[Point], start: float, usual: float) -> dict[str, Any]:
+    """A site whose consumers were slower or faster gets fewer or more of the usual kind."""
+    busy = [_speed(point) for point in points if _is_busy(point)]
+    typical = statistics.median(busy) if busy else usual
+    load: dict[float, float] = {}
+    consumers: dict[float, int] = {}
+    for point in points:
+        at = max(0.0, point.at - point.span - start) if point is not points[0] else 0.0
+        if point.arrival_rate is not None:
+            load[at] = point.arrival_rate
+        if point.consumers is not None:
+            unusual = _is_busy(point) and not _SLOWDOWN < _speed(point) / typical < 1 / _SLOWDOWN
+            speed = _speed(point) if unusual else typical
+            count = max(min(1, point.consumers), round(point.consumers * speed / usual))
+            consumers[at if consumers else 0.0] = min(count, 100_000)
+    return {"load": load, "consumers": consumers}
