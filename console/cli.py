@@ -28,6 +28,7 @@ COMMANDS = {
     "event": "Push a value for the rules to use.",
     "changes": "List what operators changed, when and why.",
     "ledger": "Show, export or reconcile what moved between sites.",
+    "token": "Print the API token.",
     "rules": "Check, list and test rules.",
     "simulate": "Try a scenario, or the recorded history, in virtual time.",
 }

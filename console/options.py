@@ -18,6 +18,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a 
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 FleetFlag = Annotated[bool, typer.Option("--fleet", help="At every site, not just this one.")]
 Reason = Annotated[str, typer.Option(help="Why, for the record of changes.")]
+Since = Annotated[str, typer.Option(metavar="TIME", help="7d (ago), 02:10, or 2030-06-01T02:10Z.")]
 SiteFile = Annotated[
     Path, typer.Argument(envvar="SHEDDER_CONFIG", metavar="FILE", help="The site's settings.")
 ]
@@ -37,9 +38,7 @@ Url = Annotated[
 ]
 
 
-def confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
+def confirm(question: str) -> None:
     if not sys.stdin.isatty():
         raise Failure(f"{question} There is no terminal to ask on: add --yes.")
     typer.confirm(printable(question), abort=True, err=True)
@@ -63,7 +62,7 @@ def past_time(text: str, now: Callable[[], float] = time.time) -> float:
             at = datetime.combine(today, clock).timestamp()
             return at if at <= now() else at - 86400
         if not text.isdigit():
-            return now() - parse_duration(text.removesuffix("ago").strip())
+            return max(0, now() - parse_duration(text.removesuffix("ago").strip()))
     except (ValueError, OverflowError):
         pass
     raise Failure(f"'{text}' is not a time. Write 15m (that long ago), 02:10 or 2030-06-01T02:10Z.")

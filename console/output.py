@@ -2,9 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -60,6 +62,21 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     show(grid)
 
 
+def listing(
+    items: list[Any],
+    as_json: bool,
+    if_empty: str,
+    columns: Sequence[str],
+    row: Callable[[Any], Sequence[object]],
+) -> None:
+    if as_json:
+        print_json(items)
+    elif items:
+        table("", columns, map(row, items))
+    else:
+        say(if_empty)
+
+
 def _cell(column: str, value: object) -> Text:
     if value is None:
         return Text("-", style="dim")
@@ -82,3 +99,16 @@ def moment(epoch: float | None) -> str | None:
     if epoch is None:
         return None
     return datetime.fromtimestamp(epoch).astimezone().isoformat(" ", "seconds")
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], object]]:
+    """Gives a function to call with the share that is done."""
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(escape(printable(title)), total=1.0)
+        yield lambda share: bar.update(task, completed=share)

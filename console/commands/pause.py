@@ -1,0 +1,19 @@
+from console.client import Client
+from console.options import Config, FleetFlag, JsonFlag, Reason, Url
+from console.output import print_json, say
+
+
+def pause(
+    fleet: FleetFlag = False,
+    reason: Reason = "",
+    as_json: JsonFlag = False,
+    config: Config = None,
+    url: Url = None,
+) -> None:
+    """Stop all movement at once, drains and replays too. It lasts until `shedder resume`."""
+    answer = Client(config, url).post("pause", fleet=fleet, reason=reason)
+    if as_json:
+        print_json(answer)
+        return
+    told = ", and told the fleet: `shedder status` shows who has heard" if fleet else ""
+    say(f"Paused {answer['by']}{told}.")

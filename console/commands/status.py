@@ -1,0 +1,125 @@
+from typing import Annotated, Any
+
+import typer
+
+from console.client import Client
+from console.options import Config, JsonFlag, Url
+from console.output import Failure, moment, print_json, say, span, table
+
+ROWS = 20  # beyond this many, a table keeps only its worst
+_ASIDE = ("parked", "deferred", "dead_letters")
+
+
+def status(
+    service: Annotated[str | None, typer.Argument(help="Show it at every site.")] = None,
+    site: Annotated[str | None, typer.Option(help="Show only this site's services.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Leave no row out.")] = False,
+    as_json: JsonFlag = False,
+    config: Config = None,
+    url: Url = None,
+) -> None:
+    """Show the fleet: sites, services and what needs attention."""
+    whole = everything or as_json
+    fleet = Client(config, url).get(
+        "fleet", site=site, service=service, limit=None if whole else ROWS
+    )
+    if as_json:
+        print_json(fleet)
+        return
+    most = None if whole else ROWS
+    say(
+        f"{fleet['site']} (agent {fleet['agent']}{', standby' if fleet['standby'] else ''})", "bold"
+    )
+    if pause := fleet["pause"]:
+        reason = pause["reason"] or "no reason given"
+        say(f"Paused from {pause['by']} since {moment(pause['at'])}: {reason}", "yellow")
+    for problem in fleet["problems"]:
+        say(problem, "bold red")
+    if (site or service) and not any(each["services"] for each in fleet["sites"]):
+        asked = " at ".join(f"'{name}'" for name in (service, site) if name)
+        raise Failure(f"No agent reports on {asked}.")
+    _sites(fleet["sites"], most)
+    pairs = [(each, row) for each in fleet["sites"] for row in each["services"]]
+    total = sum(each["service_count"] for each in fleet["sites"])
+    if whole or service or site or total <= ROWS:
+        _services_by_site(pairs)
+        _left_out(total - len(pairs), "services")
+    else:
+        _services(fleet["services"])
+    _notes(fleet, pairs, most)
+
+
+def _sites(sites: list[dict[str, Any]], most: int | None) -> None:
+    def row(each: dict[str, Any]) -> list[object]:
+        link = each["peer"]["link"] if each["peer"] else {}
+        loss = None if link.get("loss") is None else f"{link['loss']:.0%}"
+        return [
+            *(_name(each), each["state"], each["service_count"], each["depth"]),
+            *(span(link.get("rtt")), span(link.get("jitter")), loss),
+            *(span(link.get("clock_offset")), span(each["age"])),
+        ]
+
+    shown = [*sites[:1], *sorted(sites[1:], key=lambda each: each["state"] == "ok")][:most]
+    columns = "site state >services >ready >rtt >jitter >loss >offset >heard"
+    say()
+    table("", columns.split(), map(row, shown))
+    _left_out(len(sites) - len(shown), "sites")
+
+
+def _services_by_site(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    def row(site: dict[str, Any], each: dict[str, Any]) -> list[object]:
+        state = "silent" if site["state"] == "silent" else each["state"]
+        return [
+            *(each["name"], _name(site), state, span(each["wait"]), span(each["sla"])),
+            *(each[key] for key in ("depth", "in_flight", "consumers", "arrival_rate", "capacity")),
+        ]
+
+    columns = "service site state >wait >sla >ready >held >consumers >in/s >can/s"
+    say()
+    table("", columns.split(), sorted((row(*pair) for pair in pairs), key=lambda r: str(r[0])))
+
+
+def _services(services: list[dict[str, Any]]) -> None:
+    rows = [
+        [s["name"], s["state"], s["worst_site"], span(s["wait"]), span(s["sla"]), s["depth"]]
+        for s in services[:ROWS]
+    ]
+    say()
+    table("", ["service", "state", "worst at", ">wait", ">sla", ">ready in all"], rows)
+    _left_out(len(services) - len(rows), "services")
+
+
+def _notes(
+    fleet: dict[str, Any], pairs: list[tuple[dict[str, Any], dict[str, Any]]], most: int | None
+) -> None:
+    here = {row["name"]: row for site, row in pairs if site["site"] == fleet["site"]}
+    observed = sum(row["observing"] for row in here.values())
+    notes = [f"{_name(each)}: {each['problem']}" for each in fleet["sites"] if each["problem"]]
+    notes += [
+        f"{each['service']} at {fleet['site']}: {each['why']}"
+        for each in fleet["decisions"]
+        if each["service"] in here and here[each["service"]]["state"] not in ("ok", "problem")
+    ]
+    for site, row in pairs:
+        aside = [f"{row[key]:,} {key.replace('_', ' ')}" for key in _ASIDE if row[key]]
+        for note in filter(None, [row["problem"], ", ".join(aside)]):
+            notes.append(f"{row['name']} at {_name(site)}: {note}")
+    if observed:
+        which = "Every service shown" if observed == len(here) else "Some of the services"
+        notes.insert(0, f"{which} at {fleet['site']}: observe mode, so nothing moves.")
+    if notes:
+        say()
+    for note in notes[:most]:
+        say(note)
+    _left_out(len(notes) - len(notes[:most]), "notes")
+
+
+def _name(site: dict[str, Any]) -> str:
+    return (
+        f"{site['site']}/{site['agent']}" if site["agent"] not in (None, "main") else site["site"]
+    )
+
+
+def _left_out(count: int, what: str) -> None:
+    if count > 0:
+        say(f"and {count:,} more {what}: see --all, --site NAME or `status SERVICE`", "dim")

@@ -1,0 +1,101 @@
+// Polls the API and keeps what it takes to draw change over time.
+
+import { WINDOW, drawChart } from "./chart.js";
+import { startControls } from "./controls.js";
+import { $, call } from "./page.js";
+import * as panels from "./panels.js";
+
+const POLL_MS = 1000;
+const RATE_SECONDS = 5;
+
+let services = [];
+let chosen = null;
+let charted = { service: null, lines: new Map() };
+const totals = []; // [time, what each pair of sites had sent], oldest first
+let wake = () => {};
+
+const get = (path, query = {}) => call(`v1/${path}?${new URLSearchParams(query)}`);
+
+// A standby, or an agent whose state is out of reach, can still show the rest.
+const orNone = (answer) => answer.catch((error) => (error.status === 503 ? [] : Promise.reject(error)));
+
+function flowsOf(fleet) {
+  const pairs = new Map();
+  for (const { sender, receiver, sent } of fleet.flows) {
+    const key = `${sender} ${receiver}`;
+    pairs.set(key, { sender, receiver, sent: sent + (pairs.get(key)?.sent ?? 0) });
+  }
+  totals.push([fleet.at, pairs]);
+  while (totals.length > 2 && fleet.at - totals[0][0] > RATE_SECONDS) totals.shift();
+  const [then, before] = totals[0];
+  for (const [key, flow] of pairs) {
+    const added = Math.max(0, flow.sent - (before.get(key)?.sent ?? 0));
+    flow.rate = fleet.at > then ? added / (fleet.at - then) : null;
+  }
+  return [...pairs.values()].sort((a, b) => b.rate - a.rate || b.sent - a.sent);
+}
+
+function plot(site, at, wait) {
+  const points = charted.lines.get(site) ?? [];
+  charted.lines.set(site, points);
+  points.push([at, wait]);
+  while (points[0][0] < at - WINDOW) points.shift();
+}
+
+async function showService(service, now) {
+  if (charted.service !== service) {
+    const past = await orNone(get("history", { service, since: now - WINDOW }));
+    charted = { service, lines: new Map() };
+    for (const point of past) plot(point.site, point.at, point.wait);
+  }
+  const fleet = await get("fleet", { service });
+  const waits = new Map([...charted.lines.keys()].map((site) => [site, null]));
+  for (const { site, state, services } of fleet.sites) {
+    if (services.length && state !== "silent") waits.set(site, services[0].wait);
+  }
+  for (const [site, wait] of waits) plot(site, fleet.at, wait);
+  for (const label of document.querySelectorAll(".chosen")) label.textContent = service;
+  panels.showDetail(fleet.sites);
+  if (fleet.services.length) drawChart(charted.lines, fleet.services[0].sla, fleet.at);
+}
+
+async function refresh() {
+  const [fleet, alerts, decisions, drains] = await Promise.all([
+    get("fleet", { limit: 1 }),
+    orNone(get("alerts")),
+    orNone(get("decisions")),
+    orNone(get("drains")),
+  ]);
+  services = fleet.services;
+  chosen ??= services[0]?.name;
+  panels.showHeader(fleet);
+  panels.showSites(fleet.sites);
+  panels.showServices(services, chosen);
+  panels.showFlows(flowsOf(fleet));
+  panels.showAlerts(alerts);
+  panels.showDecisions(decisions);
+  panels.showDrains(drains);
+  if (chosen) await showService(chosen, fleet.at);
+}
+
+$("#filter").oninput = () => panels.showServices(services, chosen);
+$("#services").onclick = ({ target }) => {
+  chosen = target.closest("tr")?.querySelector("button")?.dataset.service ?? chosen;
+  wake();
+};
+document.onvisibilitychange = () => wake();
+startControls(() => wake());
+
+for (;;) {
+  try {
+    await refresh();
+    document.body.classList.remove("offline");
+  } catch (error) {
+    document.body.classList.add("offline");
+    panels.showNotices([["problem", `No answer from the agent, so these figures are old: ${error.message}`]]);
+  }
+  await new Promise((resolve) => {
+    wake = resolve;
+    setTimeout(resolve, document.hidden ? 10 * POLL_MS : POLL_MS);
+  });
+}
