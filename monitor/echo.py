@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from brokers import wires
 from brokers.link import Link
 from brokers.port import Broker, BrokerError
 from config.settings import Service
 from model import Echoed, Request, Sample
-from msgspec.structs import replace
 
 TICK = 0.1
 
@@ -71,7 +72,7 @@ class EchoTimer:
         return Echoed(self.service, now - self._sent_at, now - self._sent_at > self.sla)
 
     def removed(self, now: float) -> Echoed | None:
-        """The dispatcher took the echo off the queue, so it would have waited at least this long."""
+        """The dispatcher took the echo, which would have waited at least this long."""
         echoed = self.answered(self._token, now) if self._token else None
         return echoed if echoed and echoed.breach else None
 

@@ -21,13 +21,13 @@ ANSWER_GAP = 0.2
 MAX_RUNS = 32  # for each site
 TIMINGS = 9
 LOSS_WINDOW = 50
-MIN_PARCEL = 32_768  # smaller ones measure only the round trip
 
 
 class Verdict(Struct, frozen=True, gc=False):
     counts: bool = False  # the report is fresh, and is news
     answer: bool = False  # the sender needs a stamp from us now, to believe us
     met: bool = False  # this is the first of that run's reports to count
+    replayed: bool = False
 
 
 @dataclass
@@ -47,7 +47,6 @@ class _Site:
     runs: dict[str, _Run] = field(default_factory=dict)
     timings: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=TIMINGS))
     gaps: deque[int] = field(default_factory=lambda: deque(maxlen=LOSS_WINDOW))
-    speeds: deque[float] = field(default_factory=lambda: deque(maxlen=TIMINGS))
 
 
 class LinkMeter:
@@ -74,7 +73,7 @@ class LinkMeter:
         stamp = echo or stamps[0]
         run = link.runs.get(sender.run) or self._first_heard(link, sender, stamp, now)
         if stamp.seq <= run.seq:
-            return Verdict()
+            return Verdict(replayed=True)
 
         if run.proven:
             link.gaps.append(stamp.seq - run.seq - 1)
@@ -94,12 +93,7 @@ class LinkMeter:
             run.answered_at = now
         return Verdict(counts=run.proven, answer=answer, met=met)
 
-    def carried(self, site: str, size: int, seconds: float) -> None:
-        """A parcel of `size` bytes was receipted `seconds` after it was made."""
-        if size >= MIN_PARCEL and seconds > 0 and (link := self._sites.get(site)):
-            link.speeds.append(size / seconds)
-
-    def quality(self, site: str) -> LinkQuality:
+    def quality(self, site: str, throughput: float | None = None) -> LinkQuality:
         link = self._sites.get(site)
         if not link or not link.timings:
             return LinkQuality()
@@ -109,8 +103,7 @@ class LinkMeter:
             rtt=median(rtts),
             jitter=fmean([abs(a - b) for a, b in pairwise(rtts)]) if len(rtts) > 1 else None,
             loss=lost / (lost + len(link.gaps)) if link.gaps else None,
-            # Parcels queue behind each other, so the fastest is nearest to what the link can do.
-            throughput=max(link.speeds, default=None),
+            throughput=throughput,
             # The quickest exchange left the least room for the two directions to differ.
             clock_offset=min(link.timings)[1],
         )

@@ -1,4 +1,4 @@
-"""Finds the sites that `peers` does not list, through announcements that each member passes on once.
+"""Finds the sites that `peers` does not list, by announcements that each member passes on once.
 
 An announcement holds an address and no login. Which login a discovered site gets, if any, is for
 this site's own settings to say.

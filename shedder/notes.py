@@ -34,6 +34,8 @@ class Notes:
             kind, handler = self._handlers[topic]
             note = msgspec.msgpack.decode(body, type=kind)
         except (KeyError, msgspec.DecodeError):
-            log.warning("ignored a %r note from %s that this version cannot read", topic, sender.site)
+            log.warning(
+                "ignored a %r note from %s that this version cannot read", topic, sender.site
+            )
         else:
             handler(sender, note)

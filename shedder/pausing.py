@@ -80,9 +80,9 @@ class Pausing:
             self._adopt(replace(self._state, site=None, exempt=True), order)
         return order
 
-    def spread(self, members: Iterable[Member]) -> None:
+    def spread(self, members: Callable[[], Iterable[Member]]) -> None:
         if order := self._state.fleet:
-            present = set(members)
+            present = set(members())
             self._confirmed &= present
             for member in present - self._confirmed:
                 self._notes.send(member, FleetPause(member.run, order))

@@ -61,6 +61,7 @@ class Reconciler:
         until: str | None,
     ) -> Reconciliation:
         """Compare this agent's accounts with those of `members`, the other sites' agents."""
+        members = [member for member in members if member.site != self._site]
         before = await self._ledger.entries(since, until)
         answers = await asyncio.gather(*(self._fetch(member, since, until) for member in members))
         after = await self._ledger.entries(since, until)

@@ -82,7 +82,6 @@ class SetAside(Struct, frozen=True, kw_only=True):
     reason: str
     age: float | None
     size: int
-    origin: str | None
     hops: int
 
 

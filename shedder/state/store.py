@@ -64,6 +64,9 @@ class Store(ABC):
                 f" format {FORMAT!r}. It is unchanged: upgrade, or set another `state`"
             )
 
+    def prepared(self) -> bool:
+        return self.get(META, "format") is not None
+
     def prepare(self, token: str | None) -> str:
         """Make the store ready for an agent, and return its API token (`token`, if it has none)."""
         self.check_format()

@@ -1,0 +1,75 @@
+"""Answers questions about the fleet from what the controller has heard."""
+
+import time
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from config import Service, did_you_mean
+from model import Alert, Moved, Report
+from shedder.controller import Controller
+from shedder.job import DrainPlan
+from shedder.outlook import Outlook, nearest, open_sites, outlook
+from shedder.views import AgentView, Invalid, Nearby
+
+
+def check_service(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise Invalid(f"there is no service {name!r}{did_you_mean(name, known)}")
+
+
+class Overview:
+    def __init__(self, controller: Controller) -> None:
+        self.own: Report | None = None  # the last that this agent sent
+        self._controller = controller
+
+    def agents(self) -> list[AgentView]:
+        now = time.monotonic()
+        views = [
+            AgentView(
+                report=replace(heard.report, services=tuple(heard.services.values()), whole=True),
+                age=now - heard.at,
+                stale=heard.stale(now),
+            )
+            for _, heard in sorted(self._controller.fleet.heard.items())
+        ]
+        if self.own:
+            own = replace(self.own, services=tuple(self._controller.figures.values()), whole=True)
+            views.insert(0, AgentView(report=own, age=now - own.clock, stale=False))
+        return views
+
+    def alerts(self) -> list[Alert]:
+        """With `since` as a time of day."""
+        offset = time.time() - time.monotonic()
+        return [replace(each, since=each.since + offset) for each in self._controller.alerts]
+
+    def in_time(self, moved: Moved) -> bool:
+        """Whether delivered requests can be expected to be served within their SLA."""
+        if moved.outcome != "delivered" or moved.peer is None:
+            return False
+        heard = self._controller.fleet.heard.get((moved.peer.site, moved.peer.agent))
+        there = heard.services.get(moved.service) if heard else None
+        if there is None or there.wait is None or moved.age is None:
+            return False
+        return moved.age + there.wait <= there.sla
+
+    def nearest(self, name: str, services: Mapping[str, Service]) -> list[Nearby]:
+        check_service(name, services)
+        here, allowed = self._controller.me.site, services[name].sites
+        sites = {
+            site: figures
+            for site, figures in open_sites(self.agents(), name).items()
+            if allowed is None or site == here or site in allowed
+        }
+        rtts = {site: link.rtt for site, link in self._controller.fleet.links.items()}
+        return nearest(sites, rtts | {here: 0.0})
+
+    def of_drain(self, plan: DrainPlan, services: Mapping[str, Service]) -> list[Outlook]:
+        agents, figures = self.agents(), self._controller.figures
+        reachable = set(self._controller.fleet.links)
+        outlooks = []
+        for name, service in services.items():
+            allowed = reachable.intersection(plan.to or reachable, service.sites or reachable)
+            rate = min(filter(None, (plan.rate, service.max_rate)), default=None)
+            outlooks.append(outlook(figures[name], open_sites(agents, name), allowed, rate))
+        return outlooks
