@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -98,20 +99,22 @@ class Courier:
         """For a parcel whose take this run has just completed."""
         helper = parcel.label.helper
         journey = Journey(parcel, order, clock(), helper.site if helper else None)
-        going = self._to_helper(journey, terms) if helper and terms else self._to_home(journey)
-        self._begin(journey, going)
+        if helper and terms:
+            self._begin(journey, partial(self._to_helper, journey, terms))
+        else:
+            self._begin(journey, partial(self._to_home, journey))
 
     def _stray(self, parcel: Parcel) -> None:
         age = max(0.0, time.time() - parcel.label.taken_at)
         journey = Journey(parcel, None, clock() - age)
         ours = parcel.label.sender == self._site.me
         why = "their take was not confirmed" if ours else "an earlier run left them in the outbox"
-        self._begin(journey, self._to_home(journey, why))
+        self._begin(journey, partial(self._to_home, journey, why))
 
-    def _begin(self, journey: Journey, going: Awaitable[None]) -> None:
+    def _begin(self, journey: Journey, going: Callable[[], Awaitable[None]]) -> None:
         async def travel() -> None:
             try:
-                await going
+                await going()
             except Rejected as error:
                 journey.problem = f"a parcel is kept in {self.outbox.queue}: {error}"
                 log.error("%s", journey.problem)

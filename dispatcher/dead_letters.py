@@ -3,7 +3,8 @@
 from collections import Counter
 
 from brokers.port import Broker, Refused
-from dispatcher.policy import FOREIGN, POISON, Policy
+from dispatcher.policy import FOREIGN, POISON, Policy, Verdict
+from model import Wire
 
 # How far behind the head to look. All that lies before our last one is taken and handed back.
 DEEPEST = 1000
@@ -39,17 +40,9 @@ class DeadLetters:
             await self._check_unseen(broker, policy, queue)
             return None
         self._turned.pop(queue, None)
-        reasons = Counter(verdict for verdict in verdicts)
-        if len(seen) >= DEEPEST and (commonest := reasons.most_common(1)[0][0]) in (
-            FOREIGN,
-            POISON,
-        ):
-            cure = OWN_QUEUE.get(broker.wire, OWN_QUEUE_ON_ACTIVEMQ)
-            raise Blocked(
-                f"{commonest.why} block the head of {queue}: "
-                + (cure if commonest == FOREIGN else "replay or remove them")
-            )
-        if why := next((v.why for v in reasons if v not in (FOREIGN, POISON)), None):
+        if len(seen) >= DEEPEST:
+            raise Blocked(_blockage(Counter(verdicts).most_common(1)[0][0], queue, broker.wire))
+        if why := next((v.why for v in verdicts if v.why and v not in (FOREIGN, POISON)), None):
             raise Blocked(f"dead letters stay in {queue}: {why}")
         return 0
 
@@ -67,3 +60,12 @@ class DeadLetters:
             f"{queue} holds {self._turned[queue]}, and its delivery limit forbids looking past "
             f"them: {NO_LIMIT}"
         )
+
+
+def _blockage(commonest: Verdict, queue: str, wire: Wire) -> str:
+    if commonest == FOREIGN:
+        cure = OWN_QUEUE.get(wire, OWN_QUEUE_ON_ACTIVEMQ)
+        return f"{FOREIGN.why} block the head of {queue}: {cure}"
+    if commonest == POISON:
+        return f"{POISON.why} block the head of {queue}: replay or remove them"
+    return f"the first {DEEPEST} in {queue} stay: {commonest.why or 'they were not asked for'}"

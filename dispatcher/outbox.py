@@ -61,7 +61,7 @@ class Outbox:
         self._slots |= {parcel.label.id: Slot() for parcel in parcels}
         try:
             await batch.commit(self.queue, [Request(p.dump()) for p in parcels], hand_back)
-        except BaseException:
+        except BrokerError:
             self._proven = False
             for parcel in parcels:
                 if self._slots[parcel.label.id].deliveries:

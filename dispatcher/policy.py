@@ -26,7 +26,6 @@ class Verdict(NamedTuple):
 GO = Verdict("go")
 FOREIGN = Verdict("leave", "other queues' dead letters")
 POISON = Verdict("leave", "dead letters that did not expire")
-NOT_PICKED = "they are not among those asked for"
 
 
 def set_aside_for(request: Request, source: Source) -> str | None:
@@ -71,11 +70,9 @@ class Policy(NamedTuple):
             return Verdict("pinned", f"a request is larger than {MAX_REQUEST // MIB} MiB")
         if dead and not self._replay and hops(request) >= self.service.max_hops:
             return Verdict("park", "they expired with no hop left")
-        why = None
         if order.pick and not self._picked(request, order.pick):
-            why = NOT_PICKED
-        elif isinstance(order.to, Ticket):
-            why = self._bar(request, order.to)
+            return Verdict("leave" if dead else "stay")
+        why = self._bar(request, order.to) if isinstance(order.to, Ticket) else None
         return GO if why is None else Verdict("leave" if dead else "stay", why)
 
     @property

@@ -29,6 +29,8 @@ RESCUE_AFTER = 30.0
 # How long a proxy is kept once every request that names it has left its queue, and at most.
 LINGER = 300.0
 LONGEST_IDLE = 86_400.0
+# Until then, a sample may not show the requests that have just been published.
+SETTLE = 10.0
 
 Delivery = tuple[Request, Acknowledge]
 
@@ -133,7 +135,7 @@ class Proxies:
         began = clock()
         samples = await broker.sample(list(queues)) if queues else {}
         for proxy in list(self._proxies.values()):
-            if proxy.used_at < began - 1:  # or its latest requests may not be in the samples
+            if proxy.used_at < began - SETTLE:
                 _note_progress(proxy, samples, began)
             if _spent(proxy, began):
                 await self._delete(broker, proxy)

@@ -43,7 +43,7 @@ class Depot:
             secret_key=self._settings.secret_key.get_secret_value(),
             secure=url.scheme == "https",
             region=self._settings.region,
-            http_client=PoolManager(timeout=TIMEOUT, retries=1),
+            http_client=PoolManager(timeout=TIMEOUT, retries=1, maxsize=16),
         )
 
     async def put(self, parcel_id: str, frame: bytes) -> Stored:

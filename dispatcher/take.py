@@ -85,29 +85,39 @@ class Taker:
 
     async def take(self, progress: Progress, closing: bool = False) -> None:
         """`closing` is for the return of deferred requests, which no pause holds back."""
-        site, order = self._site, progress.order
+        order = progress.order
         deadline, turn = progress.issued + ORDER_SECONDS, self._turns[progress.source]
-        more = bool(progress.source) and (closing or progress.service.mode == "act")
-        while more and progress.looked_at < order.count and clock() < deadline:
+        more = bool(progress.source)
+        while more and progress.looked_at < order.count:
             try:
                 async with asyncio.timeout_at(deadline):
                     await self._courier.outbox.prove()
                     await self._courier.room(order.service, progress.ticket)
                     await turn.acquire()
                 try:
-                    more = (closing or not (site.paused or site.stopping)) and await self._once(
-                        progress
-                    )
+                    if halt := None if closing else self._halt(order.service):
+                        progress.problem = halt
+                        return
+                    more = await self._once(progress) and clock() < deadline
                 finally:
                     turn.release()
             except TimeoutError:
-                progress.problem = self._courier.problems().get(order.service, progress.problem)
+                if not progress.looked_at:
+                    held = self._courier.problems().get(order.service)
+                    progress.problem = held or "earlier parcels have not arrived yet"
                 return
             except (BrokerError, Blocked) as error:
                 unused = order.source in ("deferred", "parked") and isinstance(error, NoSuchQueue)
                 progress.problem = None if unused else str(error)
                 progress.stuck |= isinstance(error, Blocked)
                 return
+
+    def _halt(self, name: str) -> str | None:
+        site = self._site
+        if site.paused or site.stopping:
+            return "the agent is stopping" if site.stopping else "shedding is paused"
+        acts = name in site.services and site.services[name].mode == "act"
+        return None if acts else "the service is only observed"
 
     async def _once(self, progress: Progress) -> bool:
         """One batch. Says whether there may be more to take."""
@@ -198,7 +208,7 @@ class Taker:
                 hand_back.append(index)
             else:
                 progress.left += 1
-                progress.problem = progress.problem if progress.stuck else verdict.why
+                progress.problem = progress.problem or verdict.why
                 if verdict.action == "pinned" or request.pinned:
                     hand_back.append(index)
                     progress.stuck, progress.problem = True, request.pinned or verdict.why

@@ -20,11 +20,14 @@ class Tasks:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
+        self._cancelled = False
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._ended)
+        if self._cancelled:
+            task.cancel()
         return task
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
@@ -40,6 +43,8 @@ class Tasks:
         return not self._running
 
     async def cancel(self) -> None:
+        """For good: whatever is spawned later never starts."""
+        self._cancelled = True
         while self._running:
             for task in self._running:
                 task.cancel()

@@ -1,0 +1,113 @@
+import pytest
+
+from dispatcher import replies
+from dispatcher.addresses import PROXY
+from tests.dispatcher.fleet import flagged
+from tests.waiting import until
+
+
+@pytest.fixture
+async def asked(sites):
+    """One request from a's `answers` queue, moved to b."""
+    a, b, _ = sites
+    await a.client.declare("answers")
+    await a.fill(1, reply_to="answers")
+    await a.shed(b, 1)
+    return sites
+
+
+def proxies(node):
+    return [name for name in node.server.queues if name.startswith(PROXY)]
+
+
+async def answer(node, count=1):
+    [request] = await node.read(1)
+    await node.fill(count, queue=request.reply_to)
+
+
+async def test_replies_wait_for_the_requesters_site_and_survive_a_restart(asked):
+    a, b, _ = asked
+    await b.crash()
+    await answer(b, 700)
+    await b.start()
+    await a.greet(b)
+    got = await a.read(700, "answers")
+    assert [reply.body for reply in got] == [b"%d" % n for n in range(700)]
+    assert not any(reply.marks for reply in got) and a.dispatcher.replies.relayed == 700
+    assert not a.told("admitted")
+
+
+async def test_a_reply_skips_a_site_that_has_gone(asked):
+    a, b, c = asked
+    await b.shed(c, 1)
+    await b.crash()
+    await a.greet(c)
+    await answer(c)
+    await a.read(1, "answers")
+
+
+async def test_a_reply_retraces_its_steps_where_there_is_no_direct_link(asked):
+    a, b, c = asked
+    await b.shed(c, 1)
+    c.post.remove_peer("a")
+    await b.greet(c)
+    await a.greet(b)
+    await answer(c)
+    await a.read(1, "answers")
+
+
+async def test_a_request_that_comes_home_has_its_own_address_again(asked):
+    a, b, _ = asked
+    await b.shed(a, 1)
+    assert (await a.read(1))[0].reply_to == "answers" and not proxies(a)
+
+
+async def test_a_vanished_requester_wedges_nothing(asked):
+    a, b, _ = asked
+    await a.client.delete("answers")
+    await a.greet(b)
+    await answer(b)
+    await until(lambda: a.dispatcher.replies.dropped == 1)
+    assert "answers" not in a.server.queues
+    await b.dispatcher.stop()
+    assert await b.depth(proxies(b)[0]) == 0
+
+
+async def test_a_reply_with_no_receipt_is_sent_again_flagged(asked, monkeypatch):
+    a, b, _ = asked
+    monkeypatch.setattr(replies, "RESCUE_AFTER", 0.2)
+    await a.greet(b)
+    a.loses = lambda header: header.kind != "report"
+    await answer(b)
+    await until(lambda: a.lost)
+    monkeypatch.undo()
+    await until(lambda: b.server.queues[proxies(b)[0]].added == 2)
+    a.loses = lambda header: False
+    assert flagged(await a.read(1, "answers")) == 1
+
+
+async def test_ignore_leaves_the_address_alone(sites):
+    a, b, _ = sites
+    a.configure(replies="ignore")
+    await a.fill(1, reply_to="answers")
+    await a.shed(b, 1)
+    assert (await b.read(1))[0].reply_to == "answers" and not proxies(b)
+
+
+async def test_a_proxy_goes_only_after_its_requests_have(asked, monkeypatch):
+    _, b, _ = asked
+    monkeypatch.setattr(replies, "LINGER", -1)
+    monkeypatch.setattr(replies, "SETTLE", -1)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    assert proxies(b)
+    await b.read(1)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    assert not proxies(b)
+
+
+async def test_too_many_addresses_are_turned_away(asked, monkeypatch):
+    a, b, _ = asked
+    monkeypatch.setattr(replies, "MOST_PROXIES", 1)
+    await a.fill(1, reply_to="another")
+    await a.shed(b, 1)
+    assert "reply addresses" in a.told("rescued")[0].problem and await a.depth() == 1
