@@ -1,0 +1,1 @@
+"""ActiveMQ Classic: one broker adapter, over a session in either of two protocols."""

@@ -1,0 +1,1 @@
+"""ActiveMQ over OpenWire, the protocol of its JMS client."""

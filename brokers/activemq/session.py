@@ -1,0 +1,100 @@
+"""What the ActiveMQ adapter needs of a protocol."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from brokers.activemq.line import Answers, Line
+from brokers.port import Acknowledge, Cancel
+from model import Request, Wire
+
+Figures = Mapping[str, Any]
+
+
+class Consumer(NamedTuple):
+    """One of the application's consumers, as the broker announced it."""
+
+    prefetch: int
+    exclusive: bool
+
+
+class Departure(NamedTuple):
+    """A request that was acknowledged or expired. Times are epoch milliseconds."""
+
+    message_id: str
+    enqueued_at: int
+    left_at: int
+
+
+class Transaction(Protocol):
+    line: Line
+
+    def send(self, address: str, requests: Sequence[Request]) -> Answers: ...
+
+    def commit(self) -> Answers: ...
+
+    def roll_back(self) -> None: ...
+
+
+class Hand(Protocol):
+    """Our consumer on one queue for the length of one take."""
+
+    @property
+    def requests(self) -> Sequence[Request]:
+        """All that it holds, in the order they came."""
+
+    @property
+    def message_ids(self) -> Sequence[str]: ...
+
+    @property
+    def consumers(self) -> int:
+        """How many consumers the broker counts it as."""
+
+    async def draw(self, count: int, dispatched: Callable[[], Awaitable[None]]) -> None:
+        """Ask for up to `count` more, and return when no more are coming.
+
+        `dispatched` returns once the queue has had a turn at handing out what it holds.
+        """
+
+    def begin(self) -> Transaction: ...
+
+    async def remove(self, transaction: Transaction, indexes: Collection[int]) -> None:
+        """Acknowledge these within the transaction. The rest return at `release` or before."""
+
+    async def release(self) -> None:
+        """Leave the queue. The frames are written before the first wait."""
+
+
+class Session(Protocol):
+    wire: Wire
+    line: Line
+
+    async def close(self) -> None: ...
+
+    def begin(self) -> Transaction: ...
+
+    def post(self, address: str, request: Request) -> Answers: ...
+
+    async def figures(self, handler: Callable[[str | None, Figures], None]) -> str:
+        """A reply address for statistics. The handler gets each one's correlation id too."""
+
+    async def hand(self, queue: str, selector: str) -> Hand: ...
+
+    async def browse(self, queue: str, limit: int, selector: str | None) -> list[Request]: ...
+
+    async def consume(
+        self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
+    ) -> Cancel: ...
+
+    async def listen(self, address: str, handler: Callable[[Request], None]) -> None: ...
+
+    async def temporary(self, handler: Callable[[Request], None]) -> str: ...
+
+    async def create(self, queue: str) -> None: ...
+
+    async def destroy(self, address: str) -> bool: ...
+
+    async def consumers(self, queue: str) -> Collection[Consumer]:
+        """Those that are known so far. The first call starts to watch."""
+
+    async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
+        """Follow one of the broker's advisory topics about messages."""

@@ -1,0 +1,183 @@
+"""The session for `stomp://` and `stomp+ssl://`."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Callable, Collection
+from functools import partial
+from xml.etree import ElementTree
+
+from brokers.activemq.broker import ActiveMQ
+from brokers.activemq.line import Answers, Line, now_ms
+from brokers.activemq.session import Consumer, Departure, Figures
+from brokers.activemq.stomp import wire
+from brokers.activemq.stomp.connection import Connection, Handler, Headers, Transaction
+from brokers.activemq.stomp.hand import Hand
+from brokers.port import Acknowledge, Broker, BrokerError, Cancel, Refused
+from config.settings import BrokerSettings, Endpoint
+from model import Request, Wire
+
+# The broker remembers every subscription until its connection ends, and looks through them all
+# at each commit. So past this many, takes move to a second connection, which is replaced in turn.
+SUBSCRIPTIONS_A_CONNECTION = 2000
+
+_OWN_TEMPORARY = "/temp-queue/"
+
+
+class Session:
+    wire: Wire = "stomp"
+
+    def __init__(self, connection: Connection, settings: BrokerSettings, endpoint: Endpoint):
+        self.line: Line = connection
+        self._main = self._taking = connection
+        self._settings, self._endpoint = settings, endpoint
+        self._hands: set[Hand] = set()
+        self._replacing = asyncio.Lock()
+        self._temporaries = itertools.count(1)
+        connection.ended.add_done_callback(lambda _: self._end_the_rest())
+
+    async def close(self) -> None:
+        self._end_the_rest()
+        await self._main.close(self._main.disconnect())
+
+    def begin(self) -> Transaction:
+        return self._main.begin()
+
+    def post(self, address: str, request: Request) -> Answers:
+        return self._main.send(address, [request])
+
+    async def figures(self, handler: Callable[[str | None, Figures], None]) -> str:
+        def receive(headers: Headers, body: bytes) -> None:
+            handler(headers.get("correlation-id"), _map(body))
+
+        return await self._temporary(receive)
+
+    async def hand(self, queue: str, selector: str) -> Hand:
+        connection = await self._for_taking()
+        hand = Hand(connection, wire.destination(queue), selector, self._read, self._released)
+        self._hands.add(hand)
+        return hand
+
+    async def browse(self, queue: str, limit: int, selector: str | None) -> list[Request]:
+        found: list[Request] = []
+        done = asyncio.get_running_loop().create_future()
+
+        def receive(headers: Headers, body: bytes) -> None:
+            ended = headers.get("browser") == "end" and "timestamp" not in headers
+            if not ended and len(found) < limit:
+                found.append(self._read(headers, body))
+            if (ended or len(found) == limit) and not done.done():
+                done.set_result(None)
+
+        headers = {
+            "browser": "true",
+            "ack": "client-individual",
+            "activemq.prefetchSize": str(limit + 1),
+        } | ({"selector": selector} if selector else {})
+        connection = await self._for_taking()
+        subscription = await connection.subscribe(wire.destination(queue), receive, headers)
+        try:
+            await connection.result(done)
+        finally:
+            left = connection.unsubscribe(subscription)
+        await connection.agreed(left)
+        return found
+
+    async def consume(
+        self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
+    ) -> Cancel:
+        connection, active = self._main, True
+
+        async def acknowledge(ack: str) -> None:
+            if not active:  # the broker would give a receipt and do nothing
+                raise BrokerError("the consumer no longer holds that request")
+            await connection.agreed(connection.ask("ACK", {"id": ack}))
+
+        def receive(headers: Headers, body: bytes) -> None:
+            handler(self._read(headers, body), partial(acknowledge, headers.get("ack", "")))
+
+        async def cancel() -> None:
+            nonlocal active
+            if active:
+                active = False
+                await connection.agreed(connection.unsubscribe(subscription))
+
+        headers = {"ack": "client-individual", "activemq.prefetchSize": str(prefetch)}
+        subscription = await connection.subscribe(wire.destination(queue), receive, headers)
+        return cancel
+
+    async def listen(self, address: str, handler: Callable[[Request], None]) -> None:
+        await self._main.subscribe(
+            wire.destination(address), lambda *frame: handler(self._read(*frame)), {}
+        )
+
+    async def temporary(self, handler: Callable[[Request], None]) -> str:
+        return await self._temporary(lambda *frame: handler(self._read(*frame)))
+
+    async def create(self, queue: str) -> None:
+        """A consumer that takes nothing is enough to make the queue."""
+        headers = {"ack": "client-individual", "activemq.prefetchSize": "0"}
+        subscription = await self._main.subscribe(wire.destination(queue), lambda *_: None, headers)
+        await self._main.agreed(self._main.unsubscribe(subscription))
+
+    async def destroy(self, address: str) -> bool:
+        """STOMP has no frame for this."""
+        return False
+
+    async def consumers(self, queue: str) -> Collection[Consumer]:
+        """Unknown: the broker would render advisories as XML for each of our own takes."""
+        return ()
+
+    async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
+        raise Refused("exact waits need a tcp:// or ssl:// URL for the site's own broker")
+
+    async def _temporary(self, handler: Handler) -> str:
+        """The broker names a connection's temporary queues by counting them, as we do."""
+        number = next(self._temporaries)
+        await self._main.subscribe(f"{_OWN_TEMPORARY}{number}", handler, {})
+        return f"temp-queue://{self._main.id}:{number}"
+
+    def _read(self, headers: Headers, body: bytes) -> Request:
+        if own := re.fullmatch(f"{_OWN_TEMPORARY}([0-9]+)", headers.get("reply-to", "")):
+            headers["reply-to"] = f"/remote-temp-queue/{self._main.id}:{own[1]}"
+        return wire.read(headers, body, now_ms())
+
+    async def _for_taking(self) -> Connection:
+        async with self._replacing:
+            old = self._taking
+            if old.ended.done() or old.subscriptions >= SUBSCRIPTIONS_A_CONNECTION:
+                if not self._main.ended.done():
+                    fresh = Connection()
+                    await fresh.open(self._settings, self._endpoint)
+                    self._taking = fresh
+                    self._retire(old)
+                if self._main.ended.done():
+                    self._end_the_rest()
+            return self._taking
+
+    def _released(self, hand: Hand) -> None:
+        self._hands.discard(hand)
+        self._retire(hand.connection)
+
+    def _retire(self, connection: Connection) -> None:
+        if connection not in (self._main, self._taking, *(h.connection for h in self._hands)):
+            connection.end("the connection was replaced")
+
+    def _end_the_rest(self) -> None:
+        for connection in {self._taking, *(h.connection for h in self._hands)} - {self._main}:
+            connection.end("the connection is closed")
+
+
+def _map(body: bytes) -> Figures:
+    """A JMS map as XStream writes it."""
+    try:
+        entries = ElementTree.fromstring(body)
+    except ElementTree.ParseError:
+        return {}
+    return {entry[0].text or "": entry[1].text for entry in entries if len(entry) == 2}
+
+
+async def connect(settings: BrokerSettings, endpoint: Endpoint) -> Broker:
+    connection = Connection()
+    await connection.open(settings, endpoint)
+    return ActiveMQ(Session(connection, settings, endpoint))

@@ -1,0 +1,209 @@
+"""A STOMP 1.2 connection: stomp.py's protocol on an asyncio socket, with none of its threads."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from stomp.protocol import Protocol12
+from stomp.utils import Frame, convert_frame, parse_frame
+
+from brokers import wires
+from brokers.activemq.line import BEAT, MAX_FRAME, SILENT_BEATS, Answers, Line, now_ms
+from brokers.activemq.stomp import wire
+from brokers.port import BrokerError, Refused
+from config.settings import Endpoint
+from model import Request
+
+Headers = dict[str, str]
+Handler = Callable[[Headers, bytes], None]
+
+MAX_HEADERS_BYTES = 16 * 2**20
+_START = re.compile(rb"[\r\n]*")
+_COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
+
+
+class Splitter:
+    """Cuts frames from a stream, looking at each byte of a large body at most once."""
+
+    def __init__(self) -> None:
+        self._head: Frame | None = None
+        self._searched = 0
+
+    def frames(self, buffer: bytearray) -> Iterator[Frame]:
+        while frame := self._head or self._read_head(buffer):
+            self._head = frame
+            end = self._body_end(frame, buffer)
+            if end is None:
+                return
+            frame.body = bytes(buffer[:end])
+            del buffer[: end + 1]
+            self._head, self._searched = None, 0
+            yield frame
+
+    def _read_head(self, buffer: bytearray) -> Frame | None:
+        if heartbeats := _START.match(buffer):
+            del buffer[: heartbeats.end()]
+        if not any(command.startswith(buffer[: len(command)]) for command in _COMMANDS):
+            raise ValueError("it is not STOMP; is this the broker's STOMP port?")
+        end = buffer.find(b"\n\n")
+        if end < 0:
+            if len(buffer) > MAX_HEADERS_BYTES:
+                raise ValueError("a frame's headers are too long")
+            return None
+        head = bytes(buffer[:end])
+        del buffer[: end + 2]
+        return parse_frame(head)
+
+    def _body_end(self, frame: Frame, buffer: bytearray) -> int | None:
+        if "content-length" in frame.headers:
+            end = int(frame.headers["content-length"])
+        elif (end := buffer.find(0, self._searched)) < 0:
+            end = self._searched = len(buffer)
+        if not 0 <= end <= MAX_FRAME:
+            raise ValueError(f"a frame of {end} bytes is over the limit of {MAX_FRAME}")
+        if end >= len(buffer):
+            return None
+        if buffer[end]:
+            raise ValueError("a frame does not end where it says")
+        return end
+
+
+class Connection(Line):
+    heartbeat = b"\n"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.id = ""
+        self.subscriptions = 0  # ever made
+        self._frames: list[bytes] = []
+        self._stomp = Protocol12(self, auto_content_length=False)
+        self._splitter = Splitter()
+        self._handlers: dict[str, Handler] = {}
+        self._transactions = itertools.count(1)
+        self._connected: asyncio.Future[Headers] = self._loop.create_future()
+
+    def set_listener(self, name: str, listener: object) -> None:
+        """With `transmit`, what stomp.py's protocol asks of a transport."""
+
+    def transmit(self, frame: Frame) -> None:
+        self._frames += convert_frame(frame)
+
+    @contextmanager
+    def frames(self) -> Iterator[Protocol12]:
+        """What is said inside goes out in one write, or not at all."""
+        try:
+            yield self._stomp
+            self.write(b"".join(self._frames))
+        finally:
+            self._frames.clear()
+
+    async def greet(self, endpoint: Endpoint) -> None:
+        headers = {
+            "accept-version": "1.2",
+            "host": endpoint.host,
+            "heart-beat": f"{SILENT_BEATS * BEAT * 1000:.0f},{BEAT * 1000:.0f}",
+            "login": endpoint.user,
+            "passcode": endpoint.password and endpoint.password.get_secret_value(),
+        }
+        # ActiveMQ unescapes these too, though the standard says not to.
+        self._stomp._escape_headers(headers)
+        with self.frames() as stomp:
+            stomp.send_frame("CONNECT", headers)
+        answer = await self.result(self._connected)
+        if not answer.get("server", "").startswith("ActiveMQ/"):
+            raise BrokerError("this STOMP server is not ActiveMQ Classic; for RabbitMQ use amqp://")
+        self.id = answer.get("session", "")
+
+    def parse(self, buffer: bytearray) -> None:
+        for frame in self._splitter.frames(buffer):
+            headers = frame.headers
+            if frame.cmd == "MESSAGE":
+                if handler := self._handlers.get(headers.get("subscription")):
+                    handler(headers, frame.body)
+            elif frame.cmd == "CONNECTED" and not self._connected.done():
+                self._connected.set_result(headers)
+            else:
+                refusal = None
+                if frame.cmd == "ERROR":
+                    refusal = f"the broker refused: {headers.get('message', '')[:300]}"
+                if "receipt-id" in headers:
+                    self.answered(int(headers["receipt-id"]), refusal)
+                elif refusal:
+                    self.end(refusal)
+
+    def ask(self, command: str, headers: Headers) -> Answers:
+        answers = self.expect()
+        with self.frames() as stomp:
+            stomp.send_frame(command, headers | {"receipt": str(answers.ids[0])})
+        return answers
+
+    def name(self, handler: Handler) -> str:
+        """The id for a new subscription."""
+        self.subscriptions += 1
+        self._handlers[str(self.subscriptions)] = handler
+        return str(self.subscriptions)
+
+    def forget(self, subscription: str) -> None:
+        self._handlers.pop(subscription, None)
+
+    async def subscribe(self, destination: str, handler: Handler, headers: Headers) -> str:
+        subscription = self.name(handler)
+        headers = {"destination": destination, "id": subscription, **headers}
+        try:
+            await self.agreed(self.ask("SUBSCRIBE", headers))
+        except asyncio.CancelledError:
+            if not self.ended.done():
+                self.unsubscribe(subscription)
+            raise
+        except Refused:
+            self.forget(subscription)
+            raise
+        return subscription
+
+    def unsubscribe(self, subscription: str) -> Answers:
+        self.forget(subscription)
+        return self.ask("UNSUBSCRIBE", {"id": subscription})
+
+    def send(
+        self, address: str, requests: Sequence[Request], transaction: str | None = None
+    ) -> Answers:
+        """Each frame asks for a receipt: without one, flow control blocks the whole connection."""
+        destination, now = wire.destination(address), now_ms()
+        try:
+            heads = [wire.write(wires.convert(request, "stomp"), now) for request in requests]
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        answers = self.expect(len(requests))
+        with self.frames() as stomp:
+            for receipt, headers, request in zip(answers.ids, heads, requests, strict=True):
+                headers["receipt"] = str(receipt)
+                if transaction:
+                    headers["transaction"] = transaction
+                stomp.send(destination, request.body, headers=headers)
+        return answers
+
+    def begin(self) -> "Transaction":
+        return Transaction(self, str(next(self._transactions)))
+
+    async def disconnect(self) -> None:
+        await self.agreed(self.ask("DISCONNECT", {}))
+
+
+class Transaction:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.line: Line = connection
+        self.name = name
+        self._connection = connection
+        with connection.frames() as stomp:
+            stomp.begin(name)
+
+    def send(self, address: str, requests: Sequence[Request]) -> Answers:
+        return self._connection.send(address, requests, self.name)
+
+    def commit(self) -> Answers:
+        return self._connection.ask("COMMIT", {"transaction": self.name})
+
+    def roll_back(self) -> None:
+        self._connection.ask("ABORT", {"transaction": self.name})
