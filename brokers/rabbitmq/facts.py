@@ -1,0 +1,63 @@
+"""What a queue's arguments and policies come to."""
+
+from typing import Any
+
+from msgspec import Struct
+
+DEFAULT_DELIVERY_LIMIT = 20
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    type: str
+    max_length: int | None
+    max_bytes: int | None
+    drops_oldest: bool
+    delivery_limit: int | None
+    expires: bool  # its messages do, or the queue itself
+    dead_letters: bool
+    ordered: str | None
+    policy: str | None
+
+
+def figure(value: Any) -> int | None:
+    """A count from the management API, unless it is missing or makes no sense."""
+    return value if type(value) is int and value >= 0 else None
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    """The API writes an empty object in several ways."""
+    return value if isinstance(value, dict) else {}
+
+
+def facts_of(row: dict[str, Any]) -> Facts:
+    arguments = mapping(row.get("arguments"))
+    policy = mapping(row.get("effective_policy_definition"))
+
+    def both(key: str) -> list[Any]:
+        return [v for v in (arguments.get(f"x-{key}"), policy.get(key)) if v is not None]
+
+    def least(key: str) -> int | None:
+        return min((v for v in both(key) if figure(v) is not None), default=None)
+
+    kind = str(row.get("type") or arguments.get("x-queue-type") or "classic")
+    delivery_limit = None
+    if kind == "quorum":
+        delivery_limit = (
+            least("delivery-limit") if both("delivery-limit") else DEFAULT_DELIVERY_LIMIT
+        )
+    ordered = None
+    if kind == "stream":
+        ordered = "it is a stream"
+    elif arguments.get("x-single-active-consumer"):
+        ordered = "it has a single active consumer"
+    return Facts(
+        type=kind,
+        max_length=least("max-length"),
+        max_bytes=least("max-length-bytes"),
+        drops_oldest="drop-head" in (both("overflow") or ["drop-head"]),
+        delivery_limit=delivery_limit,
+        expires=bool(both("message-ttl") or both("expires")),
+        dead_letters=bool(both("dead-letter-exchange")),
+        ordered=ordered,
+        policy=row.get("operator_policy") or row.get("policy") or None,
+    )

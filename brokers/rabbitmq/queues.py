@@ -1,0 +1,98 @@
+"""Creates and removes our own queues."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from pika import spec
+
+from brokers.port import NoSuchQueue, Refused
+from brokers.rabbitmq.channel import PRECONDITION_FAILED, Channel, Rejected
+from brokers.rabbitmq.facts import Facts
+from brokers.rabbitmq.management import Management, refresh
+from brokers.rabbitmq.publisher import refusal
+
+# Should a policy limit the length, the queue refuses new messages rather than drop old ones.
+_CLASSIC = {"x-queue-type": "classic", "x-overflow": "reject-publish"}
+_QUORUM = {"x-queue-type": "quorum", "x-overflow": "reject-publish", "x-delivery-limit": -1}
+
+
+def danger(facts: Facts) -> str | None:
+    """How one of our own queues could lose what it holds."""
+    if facts.expires:
+        return "an expiry"
+    if facts.drops_oldest and (facts.max_length, facts.max_bytes) != (None, None):
+        return "a length limit that drops the oldest"
+    return None
+
+
+class Queues:
+    def __init__(
+        self, open_channel: Callable[[], Awaitable[Channel]], management: Management
+    ) -> None:
+        self._open_channel = open_channel
+        self._management = management
+        self._types: dict[str, object] = {}  # of those that we declared
+
+    @asynccontextmanager
+    async def _channel(self) -> AsyncIterator[Channel]:
+        channel = await self._open_channel()
+        try:
+            yield channel
+        except Rejected as error:
+            raise refusal(error) from error
+        finally:
+            channel.close()
+
+    async def exists(self, queue: str) -> bool:
+        try:
+            async with self._channel() as channel:
+                await channel.count(queue)
+        except NoSuchQueue:
+            return False
+        return True
+
+    async def create(self, queue: str) -> None:
+        """Classic only where the broker is known to be one node: a cluster must keep copies."""
+        if len(queue.encode()) > 255:
+            raise Refused(f"the name {queue} is longer than RabbitMQ's 255 bytes")
+        await refresh(self._management.nodes)
+        arguments = _CLASSIC if len(self._management.nodes.value or ()) == 1 else _QUORUM
+        async with self._channel() as channel:
+            try:
+                await channel.call(
+                    spec.Queue.Declare(queue=queue, durable=True, arguments=arguments)
+                )
+                self._types[queue] = arguments["x-queue-type"]
+            except Rejected as error:
+                # It may exist in the other form, from before the cluster grew.
+                if error.code != PRECONDITION_FAILED or not await self.exists(queue):
+                    raise
+
+    async def declare(self, queue: str) -> None:
+        await self.create(queue)
+        facts = await self._management.look_up(queue)
+        if facts and (harm := danger(facts)):
+            cause = f"policy {facts.policy}" if facts.policy else "an argument"
+            raise Refused(f"{cause} gives {queue} {harm}, so it could lose requests")
+
+    async def delete(self, queue: str) -> bool:
+        try:
+            async with self._channel() as channel:
+                counts = await channel.count(queue)
+                if counts.ready or counts.consumers:
+                    return False
+                if queue not in self._types and (facts := await self._management.look_up(queue)):
+                    self._types[queue] = facts.type
+                # A quorum queue answers these conditions by closing the whole connection.
+                checked = self._types.pop(queue, None) == "classic"
+                try:
+                    await channel.call(
+                        spec.Queue.Delete(queue=queue, if_unused=checked, if_empty=checked)
+                    )
+                except Rejected as error:
+                    if error.code == PRECONDITION_FAILED:
+                        return False
+                    raise
+        except NoSuchQueue:
+            pass
+        return True

@@ -1,0 +1,250 @@
+"""Depth and consumers come fresh from AMQP. The rest is whatever the management API last said."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pika import spec
+
+from brokers.rabbitmq.channel import LOCKED, NOT_FOUND, Channel, Counts, Rejected
+from brokers.rabbitmq.facts import figure, mapping
+from brokers.rabbitmq.footprint import NEVER, Footprint
+from brokers.rabbitmq.management import TOO_OLD, Management, Row, refresh
+from brokers.rabbitmq.tally import Counters, Tally
+from model import BrokerHealth, Sample
+
+OUR_CONSUMER = "shedder.take"
+STATISTICS_LAG = 5.0  # the broker's stock collection interval
+SURELY_COUNTED = 12.0  # by when anything that we do is in the statistics
+PIPELINE = 64
+RECHECK_REFUSED = 2.0
+
+
+@dataclass
+class Watched:
+    tally: Tally = field(default_factory=Tally)
+    counted: bool = False  # the tally is up to date
+    counted_at: float = NEVER
+    mean_size: float | None = None
+    in_flight: int | None = None
+    in_flight_at: float = NEVER
+    problems: dict[str, str] = field(default_factory=dict)
+    refusal: Rejected | None = None
+    refused_at: float = NEVER
+    question: bytes = b""  # its passive declare, marshalled for the channel in use
+
+
+class Sampler:
+    def __init__(
+        self,
+        open_channel: Callable[[], Awaitable[Channel]],
+        management: Management,
+        footprints: defaultdict[str, Footprint],
+    ) -> None:
+        self._open_channel = open_channel
+        self._management = management
+        self._footprints = footprints
+        self._watched: defaultdict[str, Watched] = defaultdict(Watched)
+        self._consumers: dict[str, list[Row]] = {}
+        self._channel: Channel | None = None
+        self._turn = asyncio.Lock()
+        management.totals.on_value = self._read_totals
+        management.statistics.on_value = self._read_statistics
+        management.consumers.on_value = self._read_consumers
+
+    def forget(self, queue: str) -> None:
+        self._watched.pop(queue, None)
+
+    def forget_refusal(self, queue: str) -> None:
+        if queue in self._watched:
+            self._watched[queue].refusal = None
+
+    def mean_size(self, queue: str) -> float:
+        return (queue in self._watched and self._watched[queue].mean_size) or 0.0
+
+    def ordered(self, queue: str) -> str | None:
+        if any(consumer.get("exclusive") is True for consumer in self._consumers.get(queue, ())):
+            return "it has an exclusive consumer"
+        facts = self._management.known(queue)
+        return facts.ordered if facts else None
+
+    async def sample(self, queues: Sequence[str]) -> dict[str, Sample]:
+        api = self._management
+        new = [queue for queue in queues if queue not in self._watched]
+        watched = {queue: self._watched[queue] for queue in queues}
+        if new:
+            self._read_totals(api.totals.value or {}, new)
+            self._read_statistics(api.statistics.value or {}, new)
+        await refresh(api.facts, api.totals, api.statistics, api.consumers)
+        async with self._turn:
+            counts = await self._count([q for q in watched if self._worth_asking(q, watched[q])])
+        if any(api.known(queue) is None for queue in counts if queue in new):
+            await api.learn(counts)
+        return {queue: self._sample(queue, watched[queue], counts.get(queue)) for queue in watched}
+
+    def _worth_asking(self, queue: str, watched: Watched) -> bool:
+        """Each refusal costs a channel, and a line in the broker's log."""
+        if watched.refusal is None:
+            return True
+        listed = self._management.totals.value
+        if watched.refusal.code == NOT_FOUND and listed is not None:
+            return queue in listed and self._management.totals.began > watched.refused_at
+        return time.monotonic() - watched.refused_at > RECHECK_REFUSED
+
+    async def _count(self, queues: Sequence[str]) -> dict[str, Counts]:
+        began = time.monotonic()
+        found = await self._ask(queues)
+        counts = {}
+        for queue, raw in found.items():
+            if (ours := self._footprints.get(queue)) is None:
+                counts[queue] = raw
+            elif ours.changed_at < began:
+                counts[queue] = Counts(raw.ready, max(raw.consumers - ours.consumers, 0))
+        for queue in found.keys() - counts.keys():
+            async with (ours := self._footprints[queue]).lock:
+                if again := (await self._ask([queue])).get(queue):
+                    counts[queue] = Counts(again.ready, max(again.consumers - ours.consumers, 0))
+        return counts
+
+    async def _ask(self, queues: Sequence[str]) -> dict[str, Counts]:
+        counts: dict[str, Counts] = {}
+        at = 0
+        while chunk := queues[at : at + PIPELINE]:
+            if self._channel is None or self._channel.error:
+                self._channel = await self._open_channel()
+                for watched in self._watched.values():
+                    watched.question = b""
+            channel = self._channel
+            replies = [channel.ask(self._question(channel, queue)) for queue in chunk]
+            try:
+                await channel.answer(replies[-1])
+            except Rejected as error:
+                refusal = error
+            for queue, reply in zip(chunk, replies, strict=True):
+                at += 1
+                watched = self._watched[queue]
+                if reply.result() is None:
+                    watched.refusal, watched.refused_at = refusal, time.monotonic()
+                    break
+                counts[queue], watched.refusal = reply.result(), None
+        return counts
+
+    def _question(self, channel: Channel, queue: str) -> bytes:
+        watched = self._watched[queue]
+        if not watched.question:
+            watched.question = channel.marshal(spec.Queue.Declare(queue=queue, passive=True))
+        return watched.question
+
+    def _read_totals(self, rows: dict[str, Row], only: Sequence[str] | None = None) -> None:
+        for queue in only or self._watched:
+            if (row := rows.get(queue)) is None:
+                continue
+            watched, ours = self._watched[queue], self._footprints.get(queue) or _UNTOUCHED
+            facts = self._management.known(queue)
+            as_of = self._management.totals.began
+            if facts is None or facts.type != "classic":
+                as_of -= STATISTICS_LAG
+            unacknowledged = _checked(watched, row, "messages_unacknowledged")
+            if not unacknowledged:
+                watched.in_flight, watched.in_flight_at = unacknowledged, as_of
+            elif ours.changed_at < as_of:
+                watched.in_flight, watched.in_flight_at = max(unacknowledged - ours.held, 0), as_of
+
+    def _read_statistics(self, rows: dict[str, Row], only: Sequence[str] | None = None) -> None:
+        began = self._management.statistics.began
+        for queue in only or self._watched:
+            watched, ours = self._watched[queue], self._footprints.get(queue) or _UNTOUCHED
+            row = rows.get(queue, {})
+            ready, size = figure(row.get("messages_ready")), figure(row.get("message_bytes_ready"))
+            if ready and size is not None:
+                watched.mean_size = size / ready
+            watched.counted = False
+            if ours.consumed_since(began - SURELY_COUNTED):
+                watched.tally.forget()
+            elif stats := mapping(row.get("message_stats")):
+                figures: list[Any] = [_checked(watched, stats, name) for name in Counters._fields]
+                if None not in figures:
+                    quiet = not ours.held and ours.changed_at < watched.counted_at - SURELY_COUNTED
+                    watched.tally.add(Counters(*figures), quiet)
+                    watched.counted, watched.counted_at = True, began
+
+    def _read_consumers(self, rows: list[Row]) -> None:
+        self._consumers = defaultdict(list)
+        for row in rows:
+            if not str(row.get("consumer_tag")).startswith(OUR_CONSUMER):
+                self._consumers[str(mapping(row.get("queue")).get("name"))].append(row)
+
+    def _sample(self, queue: str, watched: Watched, counts: Counts | None) -> Sample:
+        if counts is None:
+            code = watched.refusal.code if watched.refusal else NOT_FOUND
+            # A durable queue whose node is down is "not found" as well.
+            if code == NOT_FOUND and "is down" not in str(watched.refusal):
+                return Sample(missing=True)
+            ordered = "it is exclusive to one connection" if code == LOCKED else None
+            return Sample(ordered=ordered, problem=str(watched.refusal))
+        api, now = self._management, time.monotonic()
+        facts = api.known(queue)
+        in_flight, in_flight_lag = watched.in_flight, now - watched.in_flight_at
+        if facts and facts.type == "quorum" and not counts.consumers:
+            in_flight, in_flight_lag = 0, 0.0
+        elif api.totals.value is None or in_flight is None or in_flight_lag > TOO_OLD:
+            in_flight, in_flight_lag = None, 0.0
+        counted = watched.counted and api.statistics.value is not None
+        size = watched.mean_size if counts.ready else 0
+        prefetches = [figure(row.get("prefetch_count")) for row in self._consumers.get(queue, ())]
+        known = [prefetch for prefetch in prefetches if prefetch is not None]
+        problems = api.statistics.problem, api.totals.problem, api.facts.problem
+        return Sample(
+            depth=counts.ready,
+            consumers=counts.consumers,
+            in_flight=in_flight,
+            in_flight_lag=in_flight_lag,
+            bytes=None if size is None else round(size * counts.ready),
+            served=watched.tally.served if counted else None,
+            redelivered=watched.tally.redelivered if counted else None,
+            lag=STATISTICS_LAG + (now - watched.counted_at if counted else 0.0),
+            prefetch=(0 if 0 in known else max(known)) if known and counts.consumers else None,
+            max_length=facts.max_length if facts else None,
+            max_bytes=facts.max_bytes if facts else None,
+            ordered=self.ordered(queue),
+            problem=next(filter(None, (*problems, *watched.problems.values())), None),
+        )
+
+
+_UNTOUCHED = Footprint()
+
+
+def _checked(watched: Watched, row: Row, name: str) -> int | None:
+    value = figure(row.get(name))
+    if value is None:
+        what = f"{row[name]!r:.40} for" if name in row else "no"
+        watched.problems[name] = f"the management API gave {what} {name}"
+    else:
+        watched.problems.pop(name, None)
+    return value
+
+
+def health_of(nodes: Sequence[Row], blocked: str | None) -> BrokerHealth:
+    """The worst node's figures, as an alarm on any node blocks publishers on all."""
+    running = [node for node in nodes if node.get("running") is True]
+
+    def worst(part: str, whole: str) -> float | None:
+        pairs = [(figure(node.get(part)), figure(node.get(whole))) for node in running]
+        return max(
+            (min(a / b, 1.0) if b else 1.0 for a, b in pairs if a is not None and b is not None),
+            default=None,
+        )
+
+    alarms = (
+        why
+        for key, why in (("mem_alarm", "low on memory"), ("disk_free_alarm", "low on disk"))
+        if any(node.get(key) is True for node in running)
+    )
+    return BrokerHealth(
+        memory=worst("mem_used", "mem_limit"),
+        disk=worst("disk_free_limit", "disk_free"),
+        alarm=blocked or next(alarms, None),
+    )

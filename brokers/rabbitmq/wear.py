@@ -1,0 +1,116 @@
+"""Keeps our hand-backs from using up a quorum queue's delivery limit.
+
+The queue counts every return, and past the limit it dead-letters the request or drops it. So a
+request that has used half its limit is not returned: a copy goes to the tail. One that cannot be
+copied is returned, and a marker queue then stops every run from taking, until the queue empties.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal, Protocol
+
+from msgspec.structs import replace
+
+from brokers.port import BrokerError, Refused
+from brokers.rabbitmq import properties
+from brokers.rabbitmq.management import Management
+from model import Request, names
+
+ASSUMED_LIMIT = 2  # when the management API cannot say
+
+Outcome = Literal["copied", "return", "keep"]
+
+
+class Queues(Protocol):
+    async def exists(self, queue: str) -> bool: ...
+    async def create(self, queue: str) -> None: ...
+    async def delete(self, queue: str) -> bool: ...
+
+
+def marker(queue: str) -> str:
+    return f"{names.PREFIX}stuck.{queue}"
+
+
+class Wear:
+    def __init__(
+        self,
+        management: Management,
+        queues: Queues,
+        publish: Callable[[str, Sequence[Request]], Awaitable[None]],
+    ) -> None:
+        self._management = management
+        self._queues = queues
+        self._publish = publish
+        self._marked: dict[str, bool] = {}
+
+    def worn(self, queue: str, returns: int) -> bool:
+        limit = self._limit(queue)
+        return limit is not None and returns >= limit // 2
+
+    async def check(self, queue: str) -> None:
+        if await self._is_marked(queue):
+            raise Refused(
+                f"a request in {queue} cannot move, and taking it again could drop it at the "
+                f"delivery limit; taking resumes when {queue} empties or {marker(queue)} is deleted"
+            )
+
+    async def emptied(self, queue: str) -> None:
+        if self._marked.get(queue) or self._management.known(marker(queue)):
+            self._marked[queue] = not await self._queues.delete(marker(queue))
+            self._management.forget(marker(queue))
+
+    async def spare(self, queue: str, worn: Sequence[tuple[Request, int]]) -> list[Outcome]:
+        """What became of each. `keep`: nothing is safe now, so hold it and ask again."""
+        outcomes: list[Outcome] = ["keep"] * len(worn)
+        free = [place for place, (request, _) in enumerate(worn) if not request.pinned]
+        stored: Sequence[int] = free
+        try:
+            if free:
+                await self._publish(queue, [worn[place][0] for place in free])
+        except BrokerError as error:
+            stored = [free[i] for i in error.accepted] if isinstance(error, Refused) else []
+        for place in stored:
+            outcomes[place] = "copied"
+        for place, (request, returns) in enumerate(worn):
+            if request.pinned:
+                outcomes[place] = await self._spare_pinned(queue, request, returns)
+        return outcomes
+
+    async def _spare_pinned(self, queue: str, request: Request, returns: int) -> Outcome:
+        facts = self._management.known(queue)
+        try:
+            if facts and facts.delivery_limit is not None and returns >= facts.delivery_limit:
+                await self._queues.create(names.parked(queue))
+                await self._publish(names.parked(queue), [_for_parking(request)])
+                return "copied"
+            if not self._marked.get(queue):
+                await self._queues.create(marker(queue))
+                self._marked[queue] = True
+        except BrokerError:
+            return "keep"
+        return "return"
+
+    async def _is_marked(self, queue: str) -> bool:
+        if self._limit(queue) is None:
+            return False
+        if queue not in self._marked and self._management.facts.value is not None:
+            self._marked[queue] = self._management.known(marker(queue)) is not None
+        if self._marked.get(queue, True):
+            self._marked[queue] = await self._queues.exists(marker(queue))
+        return self._marked[queue]
+
+    def _limit(self, queue: str) -> int | None:
+        if facts := self._management.known(queue):
+            return facts.delivery_limit
+        return None if queue.startswith(names.PREFIX) else ASSUMED_LIMIT
+
+
+def _for_parking(request: Request) -> Request:
+    """The last resort, for one that others wore out: without its user_id, but not lost."""
+    native = properties.native_of(request)
+    user, native.user_id = (native.user_id or b"").decode(errors="replace"), None
+    marks = request.marks | {
+        "shed_parked_at": int(time.time() * 1000),
+        "shed_parked_reason": f"at its delivery limit, and its user_id {user!r} could not be kept",
+    }
+    return replace(request, native=properties.pack(native), marks=marks, pinned=None)
