@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from simulations.servers import MissingServer
+from simulations.servers.activemq import ActiveMQ
+from simulations.servers.rabbitmq import RabbitMQ
 
 settings.register_profile(
     "seeded",
@@ -27,3 +29,17 @@ def skip_without_a_server():
 
 
 pytest_runtest_setup = pytest_runtest_call = skip_without_a_server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_server():
+    """Shared: work in a virtual host of your own, and never kill it or leave it in alarm."""
+    with RabbitMQ() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def activemq_server():
+    """Shared: use queue names of your own, and never kill it."""
+    with ActiveMQ() as server:
+        yield server
