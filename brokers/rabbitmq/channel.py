@@ -168,7 +168,7 @@ class Channel:
                 self._replies.popleft().set_result(True)
 
     def _closed_by_broker(self, close: Any) -> None:
-        self._write(self.marshal(spec.Channel.CloseOk()))
+        self._write(self.marshal(spec.Channel.CloseOk()))  # type: ignore[no-untyped-call]
         # If our own close crossed this one, its reply is still to come.
         if not self.error:
             self._release()

@@ -13,7 +13,7 @@ from pika.credentials import ExternalCredentials
 
 from brokers.port import BrokerError, Refused
 from brokers.rabbitmq.channel import Channel
-from brokers.tls import tls_context
+from brokers.tls import client_context
 from config.settings import Endpoint, Tls
 
 CONNECT_TIMEOUT = 15.0
@@ -52,7 +52,7 @@ class Connection(AsyncioConnection):
         secure = endpoint.scheme == "amqps"
         by_certificate = secure and tls.cert is not None and endpoint.user is None
         try:
-            options = pika.SSLOptions(tls_context(tls), endpoint.host) if secure else None
+            options = pika.SSLOptions(client_context(tls), endpoint.host) if secure else None
         except OSError as error:
             raise BrokerError(f"cannot load the files under tls: {error}") from error
         parameters = pika.ConnectionParameters(
@@ -63,7 +63,7 @@ class Connection(AsyncioConnection):
                 ExternalCredentials() if by_certificate else pika.PlainCredentials(*login(endpoint))
             ),
             ssl_options=options,
-            heartbeat=lambda _, offered: min(offered or HEARTBEAT, HEARTBEAT),
+            heartbeat=lambda _, offered: int(min(offered or HEARTBEAT, HEARTBEAT)),
             stack_timeout=CONNECT_TIMEOUT,
             client_properties={"connection_name": f"shedder ({role})"},
         )

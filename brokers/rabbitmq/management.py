@@ -15,7 +15,7 @@ import msgspec
 from brokers.port import BrokerError
 from brokers.rabbitmq.connection import login
 from brokers.rabbitmq.facts import Facts, facts_of
-from brokers.tls import tls_context
+from brokers.tls import client_context
 from config.settings import BrokerSettings, Endpoint
 
 TIMEOUT = 10.0
@@ -110,7 +110,7 @@ class Management:
 
     @cached_property
     def _client(self) -> httpx.AsyncClient:
-        context = tls_context(self._settings.tls)
+        context = client_context(self._settings.tls)
         return httpx.AsyncClient(auth=self._login, verify=context, trust_env=False, timeout=None)
 
     async def close(self) -> None:
