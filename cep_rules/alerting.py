@@ -1,6 +1,5 @@
 """What a rule remembers between evaluations: how long it has held, and what is firing."""
 
-from itertools import pairwise
 from math import isfinite
 
 import numpy as np
@@ -26,10 +25,6 @@ from model.alert import Alert
 _SLACK_S = 1e-9  # so that ten steps of 0.1 s make a second
 
 
-def _shared(a: Node, b: Node) -> Join:
-    return Join(Key(a.shape.sure & b.shape.sure, include=True))
-
-
 class Times:
     """A time for each series, which follows it when the layout changes."""
 
@@ -50,7 +45,7 @@ class Sequence(Node):
 
     def __init__(self, steps: list[Node], within: float) -> None:
         self.children, self.shape, self._within = tuple(steps), steps[-1].shape, within
-        self._joins = [_shared(a, b) for a, b in pairwise(steps)]
+        self._joins = [Join() for _ in steps[1:]]
         # For each step, when the latest chain that has reached it began.
         self._began = [Times(-np.inf) for _ in steps]
 
@@ -84,7 +79,7 @@ class Watch:
         self._shown = {part.caption: part for part in parts if part.caption}
         if rule.clear:
             clear = compiler.build(rule.clear)
-            self._clear = clear, _shared(clear, self._node)
+            self._clear = clear, Join()
             parts += clear.walk()
         self.spans = {span for part in parts for span in part.spans}
         self._held = Times(np.inf)  # since when the expression has been true

@@ -65,7 +65,8 @@ def _quantile(reading: Reading, q: float) -> Result:
         below = rank.astype(np.intp)
         lower, upper = rows[below, columns], rows[np.minimum(below + 1, last), columns]
         weight = rank - below
-        return np.where(lower == upper, lower, lower * (1 - weight) + upper * weight)
+        between: Array = np.where(lower == upper, lower, lower * (1 - weight) + upper * weight)
+        return between
 
     values = reading.table.gather(Span(reading.series, reading.seconds, None), of)
     return values, values == values

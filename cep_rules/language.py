@@ -139,7 +139,8 @@ class Compiler:
                 f"unknown series '{name}'{hint or '; declare a pushed value under `events`'}"
             )
         _check_labels([m.name for m in matchers], shape.labels, name)
-        shape = shape._replace(varying=shape.varying - {label for label, _ in _fixed(tree)})
+        fixed = {m.name for m in matchers if m.op == promql.MatchOp.Equal}
+        shape = shape._replace(varying=shape.varying - fixed)
         return nodes.Selector(name, shape, [(m.name, _test(m)) for m in matchers])
 
     def _call(self, tree: promql.Call, depth: int) -> Node:

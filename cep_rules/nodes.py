@@ -222,8 +222,9 @@ class Binary(Node):
         partners = Layout(map(self._key.of, one.labels)).find(keys)
         paired = np.flatnonzero(partners >= 0)
         layout = Layout((keys if self._many is None else many.labels)[i] for i in paired)
-        sides = paired, partners[paired]
-        return layout, *(sides[::-1] if self._many else sides)
+        if self._many:
+            return layout, partners[paired], paired
+        return layout, paired, partners[paired]
 
     def compute(self, moment: Moment) -> Vector:
         layout, a, a_state = moment.of(self.children[0])

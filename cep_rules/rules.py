@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
-from typing import Annotated, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, cast, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -24,7 +26,9 @@ from config import (
 from model.alert import Action
 
 BUILTIN = Path(__file__).with_name("builtin.yaml")
+EXAMPLES = BUILTIN.with_name("examples")
 MAX_RULES = 500
+_PLANNER_SHARES = ("fill", "refill", "late")  # vars that no rule checks, as none uses them
 T = TypeVar("T")
 
 
@@ -84,9 +88,9 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 class Entry(Section):
     alert: Name
     expr: str | None = None
-    sequence: tuple[str, ...] | None = Field(None, min_length=2, max_length=10)
+    sequence: tuple[str, ...] | None = Field(default=None, min_length=2, max_length=10)
     within: str | None = None
-    delay: str | None = Field(None, alias="for")
+    delay: str | None = Field(default=None, alias="for")
     clear: str | None = None
     action: str = "notify"
     keep: str | None = None
@@ -96,7 +100,7 @@ class RulesFile(Section):
     vars: dict[Identifier, Number] = {}
     events: tuple[Annotated[Identifier, AfterValidator(_new_series)], ...] = ()
     disable: tuple[str, ...] = ()
-    rules: list[Entry] = Field([], max_length=MAX_RULES)
+    rules: list[Entry] = Field(default=[], max_length=MAX_RULES)
 
 
 class _Source:
@@ -242,21 +246,42 @@ def load_rules(path: Path | str | None = None, overrides: Mapping[str, float] = 
     if own:
         rules = own.resolve(variables, compiler, skip=set())
         replaced |= {rule.name for rule in rules}
-        _check_names(own, builtin)
     rules = builtin.resolve(variables, compiler, skip=replaced) + rules
+    if own:
+        _check_disabled(own, builtin)
+        _check_vars(own, builtin)
     if problems := builtin.problems + (own.problems if own else []):
         raise ConfigError(problems)
     kept = tuple(rule for rule in rules if rule.name not in file.disable)
     return Rules(kept, variables, file.events)
 
 
-def _check_names(own: _Source, builtin: _Source) -> None:
+def _check_disabled(own: _Source, builtin: _Source) -> None:
     names = {entry.alert for source in (own, builtin) for entry in source.entries.values()}
     for index, name in enumerate(own.file.disable):
         if name not in names:
             own.blame(f"no rule is called '{name}'{did_you_mean(name, names)}", "disable", index)
-    # A misspelt override would otherwise leave the built-in value in force, unnoticed.
-    used = set(re.findall(r"\$(\w+)", str(own.document.data)))
-    for name in own.file.vars.keys() - builtin.file.vars.keys() - used:
-        if hint := did_you_mean(name, builtin.file.vars):
-            own.blame(f"no rule uses this var{hint}", "vars", name)
+
+
+def _check_vars(own: _Source, builtin: _Source) -> None:
+    used = _vars_in(own.document.data)
+    for name, value in own.file.vars.items():
+        if name not in builtin.file.vars:
+            # A misspelt override would leave the built-in value in force, unnoticed.
+            if name not in used and (hint := did_you_mean(name, builtin.file.vars)):
+                own.blame(f"no rule uses this var{hint}", "vars", name)
+        elif value < 0:
+            own.blame("cannot be negative", "vars", name)
+        elif value > 1 and name in _PLANNER_SHARES:
+            own.blame("must be a share of the SLA, from 0 to 1", "vars", name)
+    # The operator can only put right their own file.
+    for problem in list(builtin.problems):
+        written = reduce(getitem, problem.keys, cast(Any, builtin.document.data))
+        if names := _vars_in(written) & own.file.vars.keys():
+            builtin.problems.remove(problem)
+            for name in names:
+                own.blame(f"in the built-in {problem.message}", "vars", name)
+
+
+def _vars_in(data: object) -> set[str]:
+    return set(re.findall(r"\$(\w+)", str(data)))

@@ -75,24 +75,49 @@ def per_layout(work: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Join:
-    """Carries figures from one layout to another: each position gets its partners' largest."""
+    """Carries figures from one layout to another: each position gets its partners' largest.
 
-    def __init__(self, key: Key) -> None:
+    With no key, partners are those that agree on the labels that both of them have.
+    """
+
+    def __init__(self, key: Key | None = None) -> None:
         self._key = key
-        self._plan = per_layout(self._make_plan)
+        self._plans = per_layout(self._make_plans)
 
-    def _make_plan(self, source: Layout, target: Layout) -> tuple[int, Array, Array] | None:
-        groups, members = self._key.group(source)
-        if source is target and len(groups) == len(source):
-            return None
-        return len(groups), members, groups.find(map(self._key.of, target.labels))
+    def _make_plans(self, source: Layout, target: Layout) -> list[tuple[int, Array, Array]] | None:
+        if self._key is not None:
+            pairings = [(self._key, source, target)]
+        else:
+            pairings = [
+                (Key(a & b, include=True), sources, targets)
+                for a, sources in _by_names(source).items()
+                for b, targets in _by_names(target).items()
+            ]
+        plans = []
+        for key, sources, targets in pairings:
+            groups, members = key.group(sources)
+            if source is target and len(pairings) == 1 and len(groups) == len(source):
+                return None
+            # Outsiders go to a group of their own, and read one that stays empty.
+            members = pick(members, sources.find(source.labels), len(groups))
+            partners = groups.find(map(key.of, targets.labels))
+            plans.append((len(groups), members, pick(partners, targets.find(target.labels), -1)))
+        return plans
 
     def largest(self, figures: Array, source: Layout, target: Layout, fill: Any) -> Array:
-        plan = self._plan(source, target)
-        if plan is None:
+        plans = self._plans(source, target)
+        if plans is None:
             return figures
-        count, members, partners = plan
-        best = np.full(count + 1, fill, figures.dtype)
-        np.maximum.at(best, members, figures)
-        found: Array = best[partners]
+        found = np.full(len(target), fill, figures.dtype)
+        for count, members, partners in plans:
+            best = np.full(count + 2, fill, figures.dtype)
+            np.maximum.at(best, members, figures)
+            np.maximum(found, best[partners], out=found)
         return found
+
+
+def _by_names(layout: Layout) -> dict[frozenset[str], Layout]:
+    kinds: dict[frozenset[str], list[Labels]] = {}
+    for labels in layout.labels:
+        kinds.setdefault(frozenset(dict(labels)), []).append(labels)
+    return {names: Layout(alike) for names, alike in kinds.items()}
