@@ -24,6 +24,7 @@ from shedder.records import Records
 from shedder.reloading import Reloader
 from shedder.run import Run, Streams
 from shedder.state import StateError, open_store
+from shedder.state.store import Unreachable
 from shedder.views import Change, Fleet, Listing, Nearby, Pause, Reloaded, Unavailable
 
 log = logging.getLogger(__name__)
@@ -57,13 +58,18 @@ class Agent:
         """Until `stop` is set. If any part crashes, every part ends and the error is raised."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                watcher = tasks.create_task(self._reloader.watch())
-                while await _unless(stop, self._acquire()):
-                    await self._serve(stop)
-                watcher.cancel()
+                tasks.create_task(self._reloader.watch())
+                writer = tasks.create_task(self._records.run())
+                try:
+                    while await _unless(stop, self._acquire()):
+                        await self._serve(stop)
+                finally:
+                    self._reloader.close()
+                    writer.cancel()
         except* StateError as errors:
             raise _first(errors) from None
         finally:
+            await self._records.close()
             await self._lease.release()
             self._store.close()
 
@@ -202,6 +208,8 @@ class Agent:
                     await self._run.load()
                     return
                 except Unavailable as error:
+                    if not isinstance(error.__cause__, Unreachable):
+                        raise StateError(str(error)) from None
                     log.warning("%s", error)
             self.opened.set()
             await self._lease.pause()
@@ -213,9 +221,7 @@ class Agent:
         self.opened.set()
         try:
             async with asyncio.TaskGroup() as tasks:
-                parts = [
-                    tasks.create_task(part) for part in (self._records.run(), *self._run.parts())
-                ]
+                parts = [tasks.create_task(part) for part in self._run.parts()]
                 keeper = tasks.create_task(self._lease.keep(self._run.save))
                 await _unless(stop, asyncio.wait([keeper]))
                 if not keeper.done():
@@ -225,9 +231,9 @@ class Agent:
         finally:
             self._active = False
             self._run.recorder.stop(time.time())
-            await self._records.flush()
         if not stop.is_set():
             log.warning("another agent has taken over; this one is now the standby")
+            self._records.disown()
             self._run = self._new_run()
 
 

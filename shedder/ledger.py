@@ -6,7 +6,6 @@ rescue before it lets go of the parcel. So whenever either is killed,
     moved <= admitted <= moved + rescued + on its way
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
@@ -120,23 +119,26 @@ class Ledger:
         self._site = site
         self._run = run
         self._totals: dict[Account, Entry] = {}
-        self._on_way: Counter[Account] = Counter()
+        self._on_way: dict[str | None, Moved] = {}  # by parcel: its take, less what has settled
 
-    def book(self, moved: Moved, now: float, on_time: bool = False) -> None:
+    def book(self, moved: Moved, now: float, slack: float | None = None) -> None:
+        """`slack` is how old a request may be on arrival and still be served in time."""
         if moved.outcome == "done" or not moved.count:
             return
-        here, there = self._site, moved.peer.site if moved.peer else self._site
-        pair = (there, here) if moved.outcome == "admitted" else (here, there)
-        account = (day_of(moved.taken_at or now), *pair, moved.service)
-        count = moved.count
-        if moved.order is not None and moved.peer:
-            self._on_way[account] += count if moved.outcome == "taken" else -count
-            if self._on_way[account] <= 0:
-                del self._on_way[account]
+        if moved.outcome == "taken":
+            if moved.peer:
+                self._on_way[moved.parcel] = moved
+            return
+        account, count = self._account(moved, now), moved.count
+        take = self._on_way.pop(moved.parcel, moved)
+        if take.count > count:
+            self._on_way[moved.parcel] = replace(take, count=take.count - count)
 
         match moved.outcome:
             case "delivered" if moved.peer or moved.reason in ("expired", "replay"):
-                entry = Entry(*account, count, moved.bytes, moved.again, count * on_time)
+                journey = now - (take.taken_at or now)
+                timely = slack is not None and take.age is not None and take.age + journey <= slack
+                entry = Entry(*account, count, moved.bytes, min(take.again, count), count * timely)
             case "rescued":
                 entry = Entry(*account, rescued=count)
             case "parked":
@@ -145,12 +147,25 @@ class Ledger:
                 entry = Entry(*account, admitted=count)
             case _:
                 return
-        total = self._totals[account] = entry.plus(self._totals.get(account) or Entry(*account))
-        self._records.put(LEDGER, " ".join((*account, self._run)), total)
+        self._put(entry.plus(self._totals.get(account) or Entry(*account)))
+
+    def save(self) -> None:
+        for total in list(self._totals.values()):
+            self._put(total)
 
     async def entries(self, since: str | None = None, until: str | None = None) -> list[Entry]:
         since, until = since or "", (until or "") + LAST
         stored = await self._records.read(LEDGER, Entry, since, until, unless=f" {self._run}")
         # This run's part comes from memory, where what is on its way and what has arrived agree.
-        live = [*self._totals.values(), *(Entry(*a, on_way=n) for a, n in self._on_way.items())]
-        return list(totals(stored + [e for e in live if since <= e.day <= until]).values())
+        on_way = (Entry(*self._account(t, 0), on_way=t.count) for t in self._on_way.values())
+        live = [e for e in (*self._totals.values(), *on_way) if since <= e.day <= until]
+        return list(totals(stored + live).values())
+
+    def _account(self, moved: Moved, now: float) -> Account:
+        here, there = self._site, moved.peer.site if moved.peer else self._site
+        pair = (there, here) if moved.outcome == "admitted" else (here, there)
+        return day_of(moved.taken_at or now), *pair, moved.service
+
+    def _put(self, total: Entry) -> None:
+        self._totals[total.account] = total
+        self._records.put(LEDGER, " ".join((*total.account, self._run)), total)

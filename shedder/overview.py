@@ -43,15 +43,12 @@ class Overview:
         offset = time.time() - time.monotonic()
         return [replace(each, since=each.since + offset) for each in self._controller.alerts]
 
-    def in_time(self, moved: Moved) -> bool:
-        """Whether delivered requests can be expected to be served within their SLA."""
-        if moved.outcome != "delivered" or moved.peer is None:
-            return False
-        heard = self._controller.fleet.heard.get((moved.peer.site, moved.peer.agent))
+    def slack(self, moved: Moved) -> float | None:
+        """What the helper's own wait leaves of the SLA."""
+        peer = moved.peer
+        heard = self._controller.fleet.heard.get((peer.site, peer.agent)) if peer else None
         there = heard.services.get(moved.service) if heard else None
-        if there is None or there.wait is None or moved.age is None:
-            return False
-        return moved.age + there.wait <= there.sla
+        return None if there is None or there.wait is None else there.sla - there.wait
 
     def nearest(self, name: str, services: Mapping[str, Service]) -> list[Nearby]:
         check_service(name, services)

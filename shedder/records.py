@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -28,6 +29,11 @@ def decoded(rows: Iterable[tuple[str, bytes]], kind: type[T]) -> list[T]:
         raise StateError(f"the state holds a damaged {kind.__name__}: {error}") from error
 
 
+def _ours_alone(rows: Rows) -> dict[tuple[str, str], bytes | None]:
+    """What a displaced agent may still write without undoing its successor's work."""
+    return {place: value for place, value in rows.items() if place[0] == LEDGER}
+
+
 class Records:
     """Rows are written in the background, and kept in memory until the store has them."""
 
@@ -36,6 +42,8 @@ class Records:
         self.problem: str | None = None
         self._owner = owner
         self._pending: dict[tuple[str, str], bytes | None] = {}
+        # One thread of its own keeps writes in order, and never behind someone's long read.
+        self._writer = ThreadPoolExecutor(1, "records")
         self._dirty = asyncio.Event()
         self._next_write = asyncio.Event()  # set once what is pending now has been tried
         self._this_write = self._next_write
@@ -74,16 +82,25 @@ class Records:
     async def run(self) -> None:
         while True:
             await self._dirty.wait()
-            await self.flush()
+            await self._flush()
             if self.problem:
                 await asyncio.sleep(RETRY)
 
-    async def flush(self) -> None:
+    def disown(self) -> None:
+        """Another agent has taken over."""
+        self._pending = _ours_alone(self._pending)
+
+    async def close(self) -> None:
+        if self._pending:
+            await self._flush()
+        self._writer.shutdown(wait=False)
+
+    async def _flush(self) -> None:
         self._dirty.clear()
         rows = dict(self._pending)
         self._this_write, self._next_write = self._next_write, asyncio.Event()
         try:
-            await asyncio.to_thread(self._write, rows)
+            await asyncio.wrap_future(self._writer.submit(self._write, rows))
         except StateError as error:
             if not self.problem:
                 log.warning("%s; keeping records in memory until it is back", error)
@@ -98,7 +115,4 @@ class Records:
             self._this_write.set()
 
     def _write(self, rows: Rows) -> None:
-        # Once displaced, we must not undo our successor's work. Ledger rows are this run's alone.
-        if self.store.rival(self._owner):
-            rows = {place: value for place, value in rows.items() if place[0] == LEDGER}
-        self.store.write(rows)
+        self.store.write(_ours_alone(rows) if self.store.rival(self._owner) else rows)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
@@ -39,6 +40,7 @@ class Reloader:
         self._audit = audit
         self._apply = apply
         self._turn = asyncio.Lock()
+        self._closed = threading.Event()
         self._wanted = settings  # the last that could be read, though it may have been refused
         self._contents = self._read_files()
         self._in_force = self._contents
@@ -67,12 +69,15 @@ class Reloader:
         """
         from watchfiles import awatch
 
-        while folders := self._folders():
+        # It logs every change, and a log that is kept in a watched folder is such a change.
+        logging.getLogger("watchfiles").setLevel(logging.WARNING)
+        while (folders := self._folders()) and not self._closed.is_set():
             try:
                 changes = awatch(
                     *folders,
                     watch_filter=None,
                     recursive=False,
+                    stop_event=self._closed,
                     step=SETTLE_MS,
                     rust_timeout=2000,
                     yield_on_timeout=True,
@@ -86,6 +91,10 @@ class Reloader:
             except OSError as error:
                 log.warning("cannot watch for saved settings (%s); reload with SIGHUP", error)
                 return
+
+    def close(self) -> None:
+        """End `watch`. Cancelling it would wait for its thread."""
+        self._closed.set()
 
     def _load(self) -> tuple[Settings, Rules]:
         self._contents = self._read_files()

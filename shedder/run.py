@@ -19,6 +19,7 @@ from dispatcher import Dispatcher
 from model import BrokerHealth, Decision, Echoed, Member, Moved, Pushed, Report
 from monitor.echo import Echoes
 from monitor.sampler import Sampler
+from monitor.waits import ExactWaits
 from shedder import shelves
 from shedder.audit import Audit
 from shedder.contacts import Contacts
@@ -74,6 +75,7 @@ class Run:
         self.home = Link(settings.broker)
         self._sampler = Sampler(self.home)
         self._echoes = Echoes(self.home, self._echoed)
+        self._waits = ExactWaits(self.home, self._missed)
         self.contacts = Contacts(me, self.home, settings, self, rival_spoke)
         self.dispatcher = Dispatcher(
             me,
@@ -106,6 +108,7 @@ class Run:
     def save(self) -> None:
         self.pausing.save()
         self.jobs.save()
+        self.ledger.save()
 
     def parts(self) -> list[Coroutine[Any, Any, None]]:
         """Each runs until it is cancelled."""
@@ -115,6 +118,7 @@ class Run:
             self.dispatcher.run(),
             self.loop.run(),
             self._echoes.run(),
+            self._waits.run(),
             self._sampler.watch_health(self._hosted),
             self._sampler.watch_queues(lambda: self._settings.has_patterns, self._apply),
             self.reconciler.run(),
@@ -148,7 +152,7 @@ class Run:
         problems = [f"no connection to the broker: {self.home.problem}"] * (not self.home.broker)
         held = self.dispatcher.problems().items()
         problems += [f"{service}: {why}" if service else why for service, why in held]
-        return problems + self._sampler.problems + self.contacts.problems()
+        return problems + self._sampler.problems + self._waits.problems + self.contacts.problems()
 
     # What jobs and contacts ask of us.
 
@@ -193,10 +197,13 @@ class Run:
         self.controller.echoed(echoed, time.monotonic())
         self._streams.echoes.on_next(echoed)
 
+    def _missed(self, service: str) -> None:
+        self.controller.missed(service, 1, time.monotonic())
+
     def _moved(self, moved: Moved) -> None:
         self.controller.moved(moved, time.monotonic())
         self.loop.nudge()
-        self.ledger.book(moved, time.time(), self.overview.in_time(moved))
+        self.ledger.book(moved, time.time(), self.overview.slack(moved))
         if moved.outcome != "admitted" and not moved.peer and moved.service in self.services:
             self._sampler.touched(self.services[moved.service])
         self._streams.moves.on_next(moved)
@@ -232,6 +239,7 @@ class Run:
             self.controller.forget(site)
         self.contacts.connect(peers)
         self.dispatcher.configure(self.services)
+        self._waits.configure(self.services)
         costs = {site: peer.cost for site, peer in peers.items()}
         self.controller.configure(self.services, self._rules, costs, time.monotonic())
         self._direct()

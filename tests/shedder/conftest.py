@@ -31,8 +31,8 @@ async def records(tmp_path):
         records = Records(store, "owner")
         writer = asyncio.create_task(records.run())
         yield records
-        await records.saved()
         writer.cancel()
+        await records.close()
 
 
 @pytest.fixture(scope="session")

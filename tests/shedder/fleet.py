@@ -144,12 +144,12 @@ class Fleet:
         seen = collect(agent.reports)
         await self.until(lambda: sum(r.member == agent.me and r.whole for r in seen) >= count)
 
-    async def produce(self, site, count, **fields):
+    async def produce(self, site, count, queue=None, **fields):
         broker = await self.client(site)
         bodies = [str(len(self.sent) + n).encode() for n in range(count)]
         self.sent += bodies
         requests = [replace(wires.build(b, wires.Plain(), broker.wire), **fields) for b in bodies]
-        await broker.publish(self.queue, requests)
+        await broker.publish(queue or self.queue, requests)
 
     async def consume(self, site, work=0.0, count=1, prefetch=1, answers=True):
         """Add consumers, and return a function that removes them. With no `work` they hang."""

@@ -22,14 +22,16 @@ def step(outcome, count, peer, **more):
 
 async def test_runs_add_up_and_both_sides_book_a_parcel_to_the_day_it_was_made(records):
     killed, current = Ledger(records, "a", "one"), Ledger(records, "a", "two")
-    for outcome, count in ("taken", 10), ("delivered", 10), ("taken", 4):
-        killed.book(step(outcome, count, "b", order=1, bytes=50), MIDNIGHT + 1, on_time=True)
+    for parcel, count, age in ("young", 6, 1.0), ("old", 4, 2.0):
+        killed.book(step("taken", count, "b", parcel=parcel, age=age, again=1), MIDNIGHT - 1)
+        killed.book(step("delivered", count, "b", parcel=parcel, bytes=25), MIDNIGHT + 1, slack=3.5)
+    killed.book(step("taken", 4, "b", parcel="left"), MIDNIGHT + 1)
     current.book(step("rescued", 4, "b"), MIDNIGHT + 1)
-    current.book(step("taken", 3, "b", order=1), MIDNIGHT + 1)
+    current.book(step("taken", 3, "b", parcel="new"), MIDNIGHT + 1)
     current.book(step("admitted", 7, "b"), MIDNIGHT + 300)
 
     assert await current.entries() == [
-        Entry(*ACCOUNT, moved=10, bytes=50, on_time=10, rescued=4, on_way=3),
+        Entry(*ACCOUNT, moved=10, bytes=50, shed_again=2, on_time=6, rescued=4, on_way=3),
         Entry("2027-01-15", "b", "a", "orders", admitted=7),
     ]
     assert len(await current.entries("2027-01-15", "2027-01-15")) == 2
