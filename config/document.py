@@ -115,6 +115,7 @@ class Document:
 
     def _mapping(self, events: Iterator[yaml.Event], keys: Keys) -> dict[str, object]:
         mapping: dict[str, object] = {}
+        merges = False
         for key in _until_end(events):
             if not isinstance(key, yaml.ScalarEvent):
                 message = "a key must be a plain name; quote one that starts with *, [ or {"
@@ -123,9 +124,10 @@ class Document:
             if key.value in mapping:
                 message = f"already set on line {self._lines[here]}; remove one of them"
                 self.problems.append(Problem(self.path, _line(key), here, message))
+            merges |= key.value == "<<" and key.implicit[0]
             self._lines[here] = _line(key)
             mapping[key.value] = self._value(next(events), events, here)
-        merged = mapping.pop("<<", [])
+        merged = mapping.pop("<<") if merges else []
         for other in merged if isinstance(merged, list) else [merged]:
             if isinstance(other, dict):
                 mapping = other | mapping

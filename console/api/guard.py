@@ -95,7 +95,7 @@ def _presented(headers: Headers, reading: bool) -> bytes:
 
 
 async def _body(receive: Receive) -> bytes:
-    body: bytes = b""
+    body = bytearray()
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":
@@ -105,4 +105,4 @@ async def _body(receive: Receive) -> bytes:
             detail = f"the body is over the limit of {MAX_BODY_BYTES // 1024} KiB"
             raise HTTPException(413, detail, {"Connection": "close"})
         if not message.get("more_body"):
-            return body
+            return bytes(body)

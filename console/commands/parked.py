@@ -28,7 +28,6 @@ def parked(
         if each["problem"]:
             say(each["problem"], "yellow")
         if rows := [
-            [r["id"], span(r["age"]), r["size"], r["origin"], r["hops"], r["reason"]]
-            for r in each["requests"]
+            [r["id"], span(r["age"]), r["size"], r["hops"], r["reason"]] for r in each["requests"]
         ]:
-            table("", ["id", ">age", ">bytes", "origin", ">hops", "reason"], rows)
+            table("", ["id", ">age", ">bytes", ">hops", "reason"], rows)

@@ -7,6 +7,7 @@ from console.logs import start_logging
 from console.options import SITE_FILE, SiteFile
 from console.output import Failure
 from console.server import serving
+from dispatcher import IdentityError
 from shedder.agent import Agent
 from shedder.state import StateError
 
@@ -27,7 +28,7 @@ def run(file: SiteFile = SITE_FILE) -> None:
 
     try:
         asyncio.run(main())
-    except StateError as error:
+    except (StateError, IdentityError) as error:
         raise Failure(str(error)) from None
 
 

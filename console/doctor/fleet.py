@@ -8,6 +8,14 @@ from console.doctor import Finding
 from console.output import span
 
 CLOCK_TOLERANCE = 2.0
+# By a phrase in what the agent reports.
+_CURES = {
+    "fleet_key": "Give every site the same `fleet_key`. While rotating, list both keys everywhere.",
+    "no reports come": "Start that site's agent, with {me} under its `peers`.",
+    "not in this site's": "Add that site under `peers` here.",
+    "does not hear us": "Correct its URL under `peers` here, virtual host included.",
+    "same `site` and `agent`": "Stop one of them, or give each its own `agent` name.",
+}
 
 
 def examine_fleet(settings: Settings, fleet: dict[str, Any]) -> Iterator[Finding]:
@@ -17,12 +25,13 @@ def examine_fleet(settings: Settings, fleet: dict[str, Any]) -> Iterator[Finding
         yield Finding("problem", what, "Give each agent on this host its own `http.listen`.")
         return
     for problem in fleet["problems"]:
-        yield _reported("The agent", problem)
+        yield _reported(me, problem)
     own = [each for each in fleet["sites"] if each["site"] == me]
     slas = {row["name"]: row["sla"] for each in own for row in each["services"]}
     others = [each for each in fleet["sites"] if each["site"] != me]
     for other in others:
-        yield from _link(me, other)
+        if other["peer"]:
+            yield from _link(settings, other["site"], other["peer"])
         if other["agent"] and own:
             yield from _differences(own[0]["version"], slas, other)
     served = {row["name"] for each in others for row in each["services"]}
@@ -34,32 +43,17 @@ def examine_fleet(settings: Settings, fleet: dict[str, Any]) -> Iterator[Finding
         )
 
 
-def _reported(who: str, problem: str) -> Finding:
-    cure = (
-        "Give every site the same `fleet_key`. While rotating, list both keys everywhere."
-        if "fleet_key" in problem
-        else "Put that right; the agent keeps trying, and its log has more."
-    )
-    return Finding("problem", f"{who} reports: {problem}", cure)
+def _reported(me: str, problem: str) -> Finding:
+    cures = (cure for sign, cure in _CURES.items() if sign in problem)
+    cure = next(cures, "The agent keeps trying once that is put right. Its log has more.")
+    return Finding("problem", problem, cure.format(me=me))
 
 
-def _link(me: str, other: dict[str, Any]) -> Iterator[Finding]:
-    site, peer = other["site"], other["peer"]
-    if peer is None:
-        yield Finding(
-            "problem",
-            f"{site} reports to {me}, but {me} has no way to reach {site}.",
-            f"Add {site} under `peers` here.",
-        )
-        return
-    if "fleet_key" in (peer["problem"] or ""):
-        yield _reported(f"About {site}, the agent", peer["problem"])
-    elif other["state"] == "silent" and peer["connected"]:
-        yield Finding(
-            "problem",
-            f"{site}'s broker answers, but no reports come from {site}.",
-            f"Start the agent at {site}, with {me} under its `peers` and the same `fleet_key`.",
-        )
+def _link(settings: Settings, site: str, peer: dict[str, Any]) -> Iterator[Finding]:
+    # A listed peer whose broker is out of reach has been found already, by trying it.
+    if peer["problem"] and (peer["connected"] or site not in settings.peers):
+        named = peer["problem"] if site in peer["problem"] else f"{site}: {peer['problem']}"
+        yield _reported(settings.site, named)
     if abs(offset := peer["link"]["clock_offset"] or 0) > CLOCK_TOLERANCE:
         side = "ahead of" if offset > 0 else "behind"
         yield Finding(

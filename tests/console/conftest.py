@@ -1,6 +1,7 @@
 import pytest
 
 from tests.console.fleet import acquainted, running
+from tests.console.large import large_fleet
 
 
 @pytest.fixture(autouse=True)
@@ -25,3 +26,11 @@ def london(pair):
 @pytest.fixture
 def paris(pair):
     return pair[1]
+
+
+@pytest.fixture
+def large(london, monkeypatch):
+    """An agent that hears a large fleet."""
+    fleet = large_fleet()
+    monkeypatch.setattr(london.agent, "fleet", lambda: fleet)
+    return london

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import shlex
 from contextlib import AsyncExitStack, asynccontextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -120,3 +121,7 @@ async def running(folder, changes=None, names=("london", "paris"), queues=("orde
 
 async def acquainted(*sites):
     await until(lambda: all(len(site.agent.fleet().agents) == len(sites) for site in sites))
+
+
+def exported(env_file):
+    return dict(line.split("=", 1) for line in shlex.split(env_file.read_text()))

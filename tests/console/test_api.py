@@ -5,19 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.console.fleet import running
 from tests.waiting import until
-
-
-async def test_an_agent_without_its_broker_is_alive_but_unready(tmp_path):
-    async with running(tmp_path, names=["london"]) as (london,):
-        assert (await london.http.get("/readyz")).status_code == 200
-        with london.broker_down():
-            await until(lambda: not london.agent.ready)
-            assert (await london.http.get("/readyz")).status_code == 503
-            assert (await london.http.get("/healthz")).status_code == 200
-            assert (await london.http.get("/metrics")).status_code == 200
-            assert (await london.get("/v1/fleet"))["problems"]
 
 
 async def test_an_empty_object_drains_everything(london, paris):

@@ -1,0 +1,167 @@
+import csv
+import io
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+import yaml
+
+from console.options import past_time
+from console.output import Failure
+from model import Request, names
+from tests.console.fleet import acquainted, running, shedder
+from tests.waiting import until
+
+HOSTILE = "=[bold red]1+1\x1b[2J\u202e<b>"
+
+
+def test_help_and_status_import_nothing_heavy():
+    script = (
+        "import sys, console.cli, console.commands.status, config.contact\n"
+        "print({'fastapi', 'numpy', 'pika', 'reactivex', 'shedder.agent'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+async def test_a_wrong_file_gives_its_errors_and_no_traceback(tmp_path):
+    (tmp_path / "site.yaml").write_text("site: a\nbrokr: memory://a\n")
+    for command in ("check", "run", "doctor"):
+        ran = await shedder(command)
+        assert (ran.status, ran.out) == (2, "")
+        assert "site.yaml:2: brokr: unknown key; did you mean 'broker'?" in ran.err
+
+
+async def test_status_shows_both_sites(london):
+    await london.publish(7)
+
+    async def counted():
+        rows = [line.split() for line in (await london.cli("status")).out.splitlines()]
+        return [row for row in rows if row[:2] == ["orders", "london"] and row[5] == "7"]
+
+    await until(counted)
+    fleet = (await london.cli("status", "--json")).json
+    assert [site["site"] for site in fleet["sites"]] == ["london", "paris"]
+    assert (await london.cli("status", "nothing")).status == 1
+
+
+async def test_status_of_a_large_fleet_is_short_and_starts_with_the_trouble(large):
+    lines = (await large.cli("status")).out.splitlines()
+    assert len(lines) < 50
+    assert max(map(len, lines)) <= 100
+    assert lines[4].split()[:2] == ["site-47", "late"]
+    assert ["service-188", "late", "site-47", "45s"] in [line.split()[:4] for line in lines]
+    assert (await large.cli("status", "service-188")).out.count("service-188") == 50
+
+
+async def test_the_token_beside_us_never_goes_to_another_address(london, tmp_path, monkeypatch):
+    (tmp_path / "site.yaml").write_text(london.file.read_text())
+    assert "needs its token" in (await shedder("pause", "--url", london.url)).err
+    assert (await shedder("token")).out.strip() == london.agent.token
+    monkeypatch.setenv("SHEDDER_TOKEN", london.agent.token)
+    assert (await shedder("pause", "--url", london.url)).status == 0
+
+
+async def test_a_drain_asks_first(london):
+    refused = await london.cli("drain")
+    assert refused.status == 1
+    assert "Drain every service away from london" in refused.err
+    assert "There are no drains" in (await london.cli("drain", "--list")).out
+
+
+async def test_a_drain_is_waited_for_and_accounted_for(tmp_path):
+    async with running(tmp_path, queues=[HOSTILE]) as (london, paris):
+        await acquainted(london, paris)
+        served = await paris.consume(HOSTILE)
+        await london.cli("pause")
+        await london.publish(30, HOSTILE)
+        started = (await london.cli("drain", "--yes", "--to", "paris", "--json")).json
+        await london.cli("resume")
+        waited = await london.cli("drain", "--yes", "--to", "paris", "--wait")
+        assert (waited.status, len(served)) == (0, 30)
+        assert f"{started['id']} drained: moved 30" in waited.out
+
+        (entry,) = csv.DictReader(io.StringIO((await london.cli("ledger", "--csv")).out))
+        assert (entry["receiver"], entry["moved"]) == ("paris", "30")
+        assert entry["service"].startswith("'=[bold red]1+1")
+        assert (await london.cli("ledger", "--reconcile")).status == 0
+        for command in (["status"], ["ledger"], ["why", HOSTILE]):
+            assert r"=[bold red]1+1\x1b[2J\u202e<b>" in (await london.cli(*command)).out
+
+
+async def test_a_scheduled_drain_can_be_cancelled(london):
+    start = f"{datetime.now(UTC).year + 2}-01-01T02:00+02:00"
+    drain = (await london.cli("drain", "--yes", "--start-at", start, "--json")).json
+    assert "scheduled" in (await london.cli("drain", "--list")).out
+    cancelled = await london.cli("drain", "--cancel", drain["id"], "--reason", "not needed")
+    assert "cancelled" in cancelled.out
+    assert "not needed" in (await london.cli("changes")).out
+
+
+async def test_parked_requests_are_listed_and_replayed_by_reason(london):
+    served = await london.consume()
+    await london.broker.declare(names.parked("orders"))
+    parked = [Request(why.encode(), marks={"shed_parked_reason": why}) for why in ("hops", "other")]
+    await london.broker.publish(names.parked("orders"), parked)
+    assert "hops" in (await london.cli("parked")).out
+    assert (await london.cli("replay", "--because", "hops", "--yes", "--wait")).status == 0
+    assert [request.body for request in await until(lambda: served)] == [b"hops"]
+
+
+async def test_a_fleet_pause_reaches_the_peer(london, paris):
+    await london.cli("pause", "--fleet", "--reason", "incident")
+    await until(lambda: paris.agent.fleet().pause)
+    assert "Paused from london" in (await paris.cli("status")).out
+    await paris.cli("resume", "--fleet")
+    await until(lambda: not london.agent.fleet().pause)
+
+
+async def test_a_reloaded_rule_fires_on_a_pushed_event(london, tmp_path):
+    rule = {"alert": "Deploying", "expr": "deploying > 1", "action": "hold"}
+    settings = london.file.read_text()
+    london.file.write_text(settings + "rules: rules.yaml\n")
+    refused = await london.cli("reload")
+    assert (refused.status, "cannot read" in refused.err) == (1, True)
+    assert "not declared" in (await london.cli("event", "deploying", "2")).err
+
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"events": ["deploying"], "rules": [rule]}))
+    assert (await london.cli("reload")).status == 0
+    assert (await london.cli("event", "deploying", "2")).status == 0
+    await until(london.agent.alerts)
+    assert "deploying = 2" in (await london.cli("alerts")).out
+    assert "Rule Deploying is firing" in (await london.cli("why", "orders")).out
+
+
+async def test_why_looks_back_and_names_the_nearest_service(london):
+    await until(lambda: london.get("/v1/decisions"))
+    assert (await london.cli("why", "orders", "--at", "0s", "--json")).json["state"]
+    assert "has no decision" in (await london.cli("why", "orders", "--at", "2d")).out
+    assert "did you mean 'orders'" in (await london.cli("why", "order")).err
+
+
+async def test_nearest_leaves_out_a_site_without_consumers(london, paris):
+    await paris.consume()
+    await until(lambda: london.get("/v1/nearest", service="orders"))
+    rows = (await london.cli("nearest", "orders")).out.splitlines()[1:]
+    assert [row.split()[0] for row in rows] == ["paris"]
+
+
+@pytest.mark.parametrize(
+    ("text", "ago"),
+    [
+        ("15m", 900),
+        ("2h ago", 7200),
+        ("11:00Z", 3600),
+        ("13:00Z", 82800),
+        ("2030-06-01T13:00+02:00", 3600),
+    ],
+)
+def test_times_in_the_past(text, ago):
+    noon = datetime(2030, 6, 1, 12, tzinfo=UTC).timestamp()
+    assert past_time(text, lambda: noon) == noon - ago
+
+
+@pytest.mark.parametrize("text", ["", "0210", "25:00", "01/02/2030", "yesterday"])
+def test_unclear_times_are_refused(text):
+    with pytest.raises(Failure, match="is not a time"):
+        past_time(text)
