@@ -11,8 +11,9 @@ vars:
   fill: 0.8         # a helper grants what would be served within this, all waits counted
   refill: 0.3       # deferred, expired and replayed requests come home up to this wait
   late: 0.8         # with `when_late: defer`, requests older than this step aside
-  gone: 0.1         # the wait to put up with when a queue has no consumers
-  stuck: 0.3        # and when its consumers serve nothing
+  gone: 0.1         # with no consumers, ask for help at this wait
+  gone_keep: 0.3    # and send the requests that have waited longer than this
+  stuck: 0.3        # the wait to put up with when consumers serve nothing
   echo_high: 0.8    # an echo event slower than this is late
 
   easing: 0.9       # a queue is shrinking once arrivals are below this share of service
@@ -32,7 +33,7 @@ vars:
 rules:
 - alert: BreachInSight
   expr: >-
-    wait > $high * sla
+    wait > $high * sla and consumers > 0
     and (arrival_rate > service_rate or predict_linear(wait[$trend], $ahead) > sla)
   clear: wait < $low * sla or arrival_rate < $easing * service_rate
   action: shed
@@ -48,7 +49,7 @@ rules:
   expr: consumers == 0 and depth > 0 and wait > $gone * sla
   clear: consumers > 0 or depth == 0
   action: shed
-  keep: $keep
+  keep: $gone_keep
 
 # No `keep`: the capacity that these consumers once had says nothing now.
 - alert: ConsumersStuck

@@ -5,6 +5,7 @@ a consumer was busy does. Broker totals may be seconds old, so the answer is a r
 """
 
 from collections import deque
+from itertools import islice
 from math import inf, sqrt
 from typing import NamedTuple
 
@@ -37,8 +38,8 @@ UNKNOWN = Pace(0.0, 0.0, inf)
 
 def _pace(old: Checkpoint, new: Checkpoint, step: float, sigmas: float) -> Pace:
     served = new.served - old.served
-    most = new.busy_most - old.busy_least
-    least = max(new.busy_least - old.busy_most, 0.0)
+    # Checkpoints fall where the total changed, so both ends are about equally stale.
+    least, most = sorted((new.busy_least - old.busy_least, new.busy_most - old.busy_most))
     # Both are counts of chance events: busy time is sampled once a `step`.
     spread = sigmas * sqrt(served)
     blur = sigmas * step
@@ -58,12 +59,14 @@ class Capacity:
         self._busy = 0.0
         self._trail: deque[tuple[float, float]] = deque()  # (time, busy time), back one lag
         self._checkpoints: deque[Checkpoint] = deque(maxlen=MEMORY)
+        self._first: tuple[int, float] | None = None
         self._fruitful_at = 0.0
         self._noted_at = -inf
 
     def restart(self) -> None:
         """The total starts again from another number. The pace stands until there is news."""
         self._checkpoints.clear()
+        self._first = None
 
     def learn(self, now: float, busy: float, served: int | None, lag: float, step: float) -> None:
         """`busy` is the consumer-seconds worked since the last call."""
@@ -77,6 +80,11 @@ class Capacity:
             return
         if points and served < points[-1].served:
             self.restart()
+        if not points and lag and served:
+            # A stale total may still be catching up with work done before we looked.
+            first, since = self._first = self._first or (served, now)
+            if served == first and now - since <= 2 * lag:
+                return
         point = Checkpoint(served, trail[0][1], self._busy)
         rose = not points or served > points[-1].served
         if rose:
@@ -94,7 +102,8 @@ class Capacity:
         points = self._checkpoints
         if len(points) < 2:
             return
-        pace = _pace(points[0], points[-1], step, 1)
+        # A step in load blurs the span that it falls in, so a later start may prove more.
+        pace = max(_pace(start, points[-1], step, 1) for start in islice(points, 3))
         for back in RECENT:
             if 2 * back >= len(points):
                 break

@@ -12,6 +12,7 @@ from monitor.capacity import Capacity
 # offering room, more when judging our own wait. Both err towards moving nothing.
 FIRST_SAFE_GUESS = 1.0
 FIRST_LIKELY_GUESS = 10.0
+PROOF = 1.0  # seconds over which a least pace is proven
 UNSEEN_FOR = 5.0  # how long requests may sit with consumers when the broker does not say
 
 
@@ -52,6 +53,9 @@ class Estimator:
         self._expiries, self._redeliveries = Rate(), Rate()
         self._levels: deque[Level] = deque()
         self._added = self._taken = 0
+        self._additions: deque[tuple[float, int]] = deque()  # too recent for `in_flight` to show
+        self._unseen = 0
+        self._in_flight = 0
         self._empty_at = inf
         self._proven, self._proven_at = 0.0, -inf
 
@@ -61,8 +65,9 @@ class Estimator:
         self._levels.clear()
         self._capacity.restart()
 
-    def added(self, count: int) -> None:
+    def added(self, count: int, now: float) -> None:
         self._added += count
+        self._additions.append((now, count))
         if self.depth is not None:
             self.depth += count
 
@@ -77,8 +82,10 @@ class Estimator:
         if sample.depth is None or sample.consumers is None:
             self._levels.clear()
             return
-        fresh_in_flight = 0 if sample.in_flight_lag else sample.in_flight or 0
-        level = Level(now, sample.depth + fresh_in_flight, self._added, self._taken)
+        self._count_unseen(now)
+        if sample.in_flight is not None:
+            self._in_flight = sample.in_flight
+        level = Level(now, sample.depth + self._in_flight, self._added, self._taken)
         if not self._levels:
             self._empty_at = min(self._empty_at, now)
             self._capacity.learn(now, 0.0, sample.served, sample.lag, self.step)
@@ -88,8 +95,8 @@ class Estimator:
         if not sample.depth:
             self._empty_at = now
         self._levels.append(level)
-        horizon = now - max(4 * self.step, self._unseen_for)
-        while len(self._levels) > 2 and self._levels[1].at <= horizon:
+        horizon = now - min(4 * self.step, PROOF) - self._unseen_for
+        while len(self._levels) > 3 and self._levels[1].at <= horizon:
             self._levels.popleft()
         self._prove(now)
 
@@ -135,14 +142,15 @@ class Estimator:
     def _unseen_for(self) -> float:
         return UNSEEN_FOR if self.sample.in_flight is None else self.sample.in_flight_lag
 
-    @property
-    def _unseen(self) -> int:
+    def _count_unseen(self, now: float) -> None:
         """What we added that may be with consumers, where `in_flight` does not show it yet."""
-        sample = self.sample
-        if not self._unseen_for or not self._levels:
-            return 0
-        recent = self._levels[-1].added - self._levels[0].added
-        return min(recent, sample.prefetch * (sample.consumers or 0)) if sample.prefetch else recent
+        sample, additions = self.sample, self._additions
+        while additions and additions[0][0] <= now - self._unseen_for:
+            additions.popleft()
+        self._unseen = max(sum(count for _, count in additions) - (sample.depth or 0), 0)
+        if sample.prefetch:
+            free = sample.prefetch * (sample.consumers or 0) - (sample.in_flight or 0)
+            self._unseen = min(self._unseen, max(free, 0))
 
     @property
     def stalled(self) -> bool:
@@ -184,7 +192,7 @@ class Estimator:
     def buffered(self) -> int:
         """Requests that wait inside consumers, where they cannot be taken."""
         sample = self.sample
-        return max(max(sample.in_flight or 0, self._unseen) - (sample.consumers or 0), 0)
+        return max((sample.in_flight or 0) + self._unseen - (sample.consumers or 0), 0)
 
     @property
     def backlog(self) -> int:
@@ -196,6 +204,12 @@ class Estimator:
 
     def head_age(self, now: float) -> float:
         return self.ages.head(now) if self.sample.head_age is None else self.sample.head_age
+
+    def older_than(self, age: float, now: float) -> int:
+        """How many ready requests have waited that long."""
+        # What was there before our first look is older than we saw, where the broker says so.
+        unseen = max(self.head_age(now) - self.ages.head(now) - self.step, 0.0)
+        return self.ages.older_than(age - unseen, now)
 
     def wait(self, now: float) -> float | None:
         """The longer of the head's age and the wait ahead of a request that arrives now."""

@@ -63,7 +63,11 @@ class Overload:
             return None
 
         def beyond(share_of_sla: float) -> float:
-            return queue.backlog - queue.capacity * share_of_sla * queue.sla
+            seconds = share_of_sla * queue.sla
+            if queue.capacity:
+                return queue.backlog - queue.capacity * seconds
+            # Nobody serves here, but consumers may be back in time for the younger requests.
+            return queue.older_than(seconds, now)
 
         excess = max((beyond(a.keep) for a in alerts if a.keep is not None), default=-inf)
         growth = max(arrivals - queue.capacity, 0.0)

@@ -81,7 +81,7 @@ class Planner:
         entry = self.books.record(moved)
         home = entry is not None and entry.order.to == "queue" and moved.outcome == "delivered"
         if home or moved.outcome in ("admitted", "rescued"):
-            self.queue.added(moved.count)
+            self.queue.added(moved.count, now)
         if entry is None:
             return
         errand = self.errands.get(entry.purpose)
@@ -304,7 +304,7 @@ class Planner:
         # Deferring saves nobody where consumers' own buffers already outlast the SLA.
         if oldest <= 0 or queue.head_age(now) <= oldest or self._resting("queue", "/deferred", now):
             return
-        late = queue.ages.older_than(oldest, now) - sum(entry.untaken for entry in taking)
+        late = queue.older_than(oldest, now) - sum(entry.untaken for entry in taking)
         count = min(late, int(queue.backlog - queue.capacity * limits.keep * queue.sla))
         if count > 0:
             demand = Demand(purpose="defer", cause="", source="queue", reason="overload", count=0)
