@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.fleet import start_together
 from brokers.connect import connect
+from simulations.load import ensure_queue
 from simulations.servers import Access
 from simulations.servers.activemq import ActiveMQ
 from simulations.servers.rabbitmq import RabbitMQ
@@ -15,6 +16,12 @@ from simulations.wan import Wan
 
 KINDS = ("rabbitmq", "activemq", "openwire")
 PLUGINS = ("rabbitmq_shovel", "rabbitmq_federation")
+
+# The sites' journals share one disk. Synced at each write, they would all wait for each other.
+JOURNAL = """
+<persistenceAdapter>
+  <kahaDB directory="data/kahadb" journalDiskSyncStrategy="periodic"/>
+</persistenceAdapter>"""
 
 
 def portable(access: Access) -> Access:
@@ -45,7 +52,7 @@ class Lane:
         async def declare_all() -> None:
             for site, service in places:
                 broker = await connect(self.brokers[site].settings())
-                await broker.declare(self.prefix + service)
+                await ensure_queue(broker, self.prefix + service)
                 await broker.close()
 
         asyncio.run(declare_all())
@@ -64,7 +71,7 @@ class Estate(ExitStack):
             self._node = self.enter_context(RabbitMQ(PLUGINS))
         else:
             for site in sites:
-                self._servers[site] = ActiveMQ(site)
+                self._servers[site] = ActiveMQ(site, extra=JOURNAL)
                 self.callback(self._servers[site].close)
 
     def lane(

@@ -5,6 +5,7 @@ import multiprocessing
 import signal
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from multiprocessing.pool import Pool
 from pathlib import Path
 
@@ -26,10 +27,14 @@ def parser(name: str, about: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def workers(count: int) -> Pool:
-    """They leave Ctrl-C to this process."""
-    context = multiprocessing.get_context("spawn")
-    return context.Pool(count, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+def workers(count: int, module: str) -> Pool:
+    """They import `module` now, rather than while they are timed."""
+    return multiprocessing.get_context("spawn").Pool(count, _prepare_worker, (module,))
+
+
+def _prepare_worker(module: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends them
+    import_module(module)
 
 
 def save(results: object, path: Path | None) -> None:

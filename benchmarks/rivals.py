@@ -78,14 +78,15 @@ def network(lane: Lane, site: str, replay: bool = False, **tuning: str) -> None:
     assert isinstance(server, ActiveMQ)
     queues = quoteattr(f"{lane.prefix}>")
     # A broker has one such element, which all lanes share.
-    opening = server.extra.removesuffix("</networkConnectors>") or "<networkConnectors>"
+    before, _, connectors = server.extra.partition("<networkConnectors>")
+    connectors = connectors.removesuffix("</networkConnectors>")
     for peer, access in lane.wan.peers(site).items():
         keys = {
             "name": f"{lane.name}-to-{peer}",
             "uri": f"static:({access.url})?useExponentialBackOff=false",
         }
         attributes = " ".join(f"{key}={quoteattr(text)}" for key, text in (keys | tuning).items())
-        opening += CONNECTOR.format(attributes=attributes, queues=queues)
-    server.extra = f"{opening}</networkConnectors>"
+        connectors += CONNECTOR.format(attributes=attributes, queues=queues)
+    server.extra = f"{before}<networkConnectors>{connectors}</networkConnectors>"
     if replay:
         server.policies += REPLAY.format(queues=queues)

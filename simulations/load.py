@@ -15,6 +15,12 @@ from simulations.workload import requests
 PATIENCE = 15.0  # with no request served for this long, the rest are taken for lost
 
 
+async def ensure_queue(broker: Broker, queue: str) -> None:
+    """Unlike `declare`, this accepts a queue that has been given an expiry."""
+    if (await broker.sample([queue]))[queue].missing:
+        await broker.declare(queue)
+
+
 class Load:
     """One playing of a scenario. A service's queue is its name after `prefix`."""
 
@@ -37,7 +43,7 @@ class Load:
             async with asyncio.TaskGroup() as group:
                 pools = []
                 for site, service in self.scenario.places():
-                    await producing[site].declare(self._prefix + service)
+                    await ensure_queue(producing[site], self._prefix + service)
                     pools.append(
                         group.create_task(self._pool(consuming[site], site, service, start))
                     )
@@ -55,7 +61,6 @@ class Load:
 
     async def _sleep_until(self, moment: float) -> None:
         await asyncio.sleep(moment - self._clock())
-        self.delays.append(max(0.0, self._clock() - moment))
 
     async def _produce(self, brokers: Mapping[str, Broker], start: float) -> None:
         async def send(broker: Broker, queue: str, number: int, request: Request) -> None:
@@ -65,6 +70,7 @@ class Load:
         async with asyncio.TaskGroup() as sends:
             for number, (at, site, name, work) in enumerate(requests(self.scenario)):
                 await self._sleep_until(start + at)
+                self.delays.append(self._clock() - start - at)
                 service, broker = self.scenario.services[name], brokers[site]
                 request = self.tally.issue(site, service.sla, work, int(service.size), broker.wire)
                 sends.create_task(send(broker, self._prefix + name, number, request))
@@ -100,8 +106,10 @@ class Load:
         cancel = await broker.consume(queue, consumer.receive, prefetch)
         while delivery := await consumer.next():
             request, acknowledge = delivery
-            await self._sleep_until(self._clock() + self.tally.serve(site, request))
+            done_at = self._clock() + self.tally.serve(site, request)
+            await self._sleep_until(done_at)
             await acknowledge()
+            self.delays.append(self._clock() - done_at)
         await cancel()
 
 

@@ -12,6 +12,7 @@ from simulations.scenario import Scenario, load_scenario
 from simulations.simulate import simulate
 
 USUAL = ("calm", "spike", "outage", "uneven", "flood")
+TRUSTED_DELAY = 0.03
 
 
 class Simulated(Struct, frozen=True):
@@ -54,6 +55,8 @@ def _show(race: Race) -> None:
         f"machine {first.machine_cpu_pct:.0f}% busy"
     )
     table(title, columns, [(*row, *[""] * (len(columns) - len(row))) for row in rows])
+    if max(result.delay_p99 for result in race.real.values()) > TRUSTED_DELAY:
+        say("The harness ran late, which cost capacity. Use an idle machine, or --together.", "red")
     say()
 
 

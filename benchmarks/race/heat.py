@@ -49,7 +49,7 @@ def run_heat(
     """Each policy's producers and consumers have a process of their own."""
     bits = scenario.bandwidth and 8 * scenario.bandwidth
     with (
-        workers(len(policies)) as pool,
+        workers(len(policies), __name__) as pool,
         Estate(kind, list(scenario.sites)) as estate,
     ):
         lanes = [
