@@ -8,7 +8,7 @@ Scalar = str | int | float | bool
 
 
 class Plain(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    text: bool = False  # the body is standard UTF-8 text, not bytes
+    text: bool = False  # the body is text, not bytes; it is never re-encoded
     headers: dict[str, Scalar] = {}
     correlation_id: str | None = None
     content_type: str | None = None

@@ -1,5 +1,6 @@
 """Reads a request's opaque properties, and carries them from one wire to another."""
 
+import re
 from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
@@ -8,6 +9,11 @@ from brokers.plain import Plain
 from model import Request, Wire
 
 __all__ = ["Plain", "build", "convert", "describe", "obstacle"]
+
+HIGHEST_JMS_PRIORITY = 9
+LONGEST_AMQP_NAME = 255
+_ACTIVEMQ = ("stomp", "openwire")
+_NOT_JAVAS = re.compile(rb"[\x00\xf0-\xff]")
 
 
 class Codec(Protocol):
@@ -46,8 +52,64 @@ def build(body: bytes, plain: Plain, wire: Wire = "plain") -> Request:
 
 def obstacle(request: Request, wire: Wire) -> str | None:
     """Why the request must stay at home rather than go to a broker that speaks `wire`."""
-    return _codec(request.wire).obstacle(request, wire)
+    why = _codec(request.wire).obstacle(request, wire)
+    if why or wire == request.wire:
+        return why
+    # Rather than list what each wire lacks, carry the request over and look at what arrives.
+    sent = describe(request)
+    try:
+        carried = _codec(wire).build(request, sent)
+    except (ValueError, OverflowError) as error:
+        return f"its headers cannot be written for that broker: {error}"
+    return (
+        _codec(wire).obstacle(carried, wire)
+        or _changed(sent, describe(carried))
+        or _misread(request, sent, wire)
+    )
 
 
 def convert(request: Request, wire: Wire) -> Request:
     return request if request.wire == wire else _codec(wire).build(request, describe(request))
+
+
+def _changed(sent: Plain, arrived: Plain) -> str | None:
+    for name, value in sent.headers.items():
+        # By repr, since 1 == 1.0 == True and NaN differs from itself.
+        if repr(arrived.headers.get(name)) != repr(value):
+            return f"its header {name[:60]!r} would change its type or value"
+    for field in ("correlation_id", "type", "message_id"):
+        if getattr(sent, field) != getattr(arrived, field):
+            return f"its {field} would change"
+    return None
+
+
+def _misread(request: Request, sent: Plain, wire: Wire) -> str | None:
+    """What would be stored faithfully, yet mean something else to the consumer."""
+    if sent.text and (request.wire in _ACTIVEMQ) != (wire in _ACTIVEMQ):
+        java_only = request.wire in _ACTIVEMQ and not _is_utf8(request.body)
+        if java_only or (wire in _ACTIVEMQ and _NOT_JAVAS.search(request.body)):
+            return "its text has a NUL or an emoji, which Java encodes in its own way"
+    if wire == "amqp" and {"CC", "BCC"} & sent.headers.keys():
+        return "RabbitMQ would route it by its CC or BCC header"
+    if wire == "amqp":
+        names = (*sent.headers, sent.correlation_id, sent.content_type, sent.type, sent.message_id)
+        if any(len(name.encode()) > LONGEST_AMQP_NAME for name in names if name):
+            return f"a name or id is longer than AMQP's {LONGEST_AMQP_NAME} bytes"
+    if wire not in _ACTIVEMQ:
+        return None
+    if (request.priority or 0) > HIGHEST_JMS_PRIORITY:
+        return f"its priority is over {HIGHEST_JMS_PRIORITY}"
+    if "JMSXGroupID" in sent.headers:
+        return "it belongs to a message group"
+    if request.reply_to and sent.message_id and sent.correlation_id is None:
+        keeps_id = wire == "openwire" and sent.message_id.startswith("ID:")
+        return None if keeps_id else "its reply is matched by its message id, which would change"
+    return None
+
+
+def _is_utf8(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeError:
+        return False
+    return True

@@ -102,8 +102,14 @@ class ActiveMQ:
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(turn)
                 for part in _parts(requests, await self._writable(queue)):
+                    if len(part) == 1:
+                        await self._session.line.stored(self._session.post(queue, part[0]))
+                        done += 1
+                        continue
                     async with undone_on_error(self._session.begin()) as transaction:
-                        await transaction.line.stored(transaction.send(queue, part))
+                        # The first goes alone, so that a refusal does not cost the connection.
+                        await transaction.line.stored(transaction.send(queue, part[:1]))
+                        await transaction.line.stored(transaction.stream(queue, part[1:]))
                     answers = transaction.commit()
                     if done + len(part) == len(requests):
                         await stack.aclose()  # the order is settled, so the next call may start

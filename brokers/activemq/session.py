@@ -9,6 +9,8 @@ from model import Request, Wire
 
 Figures = Mapping[str, Any]
 
+NOT_HELD = "the consumer no longer holds that request"
+
 
 class Consumer(NamedTuple):
     """One of the application's consumers, as the broker announced it."""
@@ -28,7 +30,11 @@ class Departure(NamedTuple):
 class Transaction(Protocol):
     line: Line
 
-    def send(self, address: str, requests: Sequence[Request]) -> Answers: ...
+    def send(self, address: str, requests: Sequence[Request]) -> Answers:
+        """The broker answers for each, and syncs its journal for each."""
+
+    def stream(self, address: str, requests: Sequence[Request]) -> Answers:
+        """One answer after all of them. If one fails, the broker refuses the commit."""
 
     def commit(self) -> Answers: ...
 
@@ -83,7 +89,8 @@ class Session(Protocol):
 
     async def consume(
         self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
-    ) -> Cancel: ...
+    ) -> Cancel:
+        """Acknowledgements await no answer: the broker would sync its journal for each."""
 
     async def listen(self, address: str, handler: Callable[[Request], None]) -> None: ...
 

@@ -82,7 +82,7 @@ class Source:
             except BaseException:
                 await self.release(hand)
                 raise
-            batch = Taken(self, hand)
+            batch = Taken(self, hand, limit)
             if batch.requests:
                 self._empty_takes, self._blocked = 0, ("", 0.0)
             else:
@@ -107,7 +107,8 @@ class Source:
         figures = reading.queues[self.queue]
         ready = depth(figures)
         wanted = limit if ready is None else min(limit, ready)
-        size, most = body_size(figures) or max_bytes, FIRST_ROUND
+        mean = body_size(figures)
+        size, most = mean or max_bytes, FIRST_ROUND
         used = max(figure(f, "memoryPercentUsage") or 0 for f in (figures, reading.broker))
         pages = min(PAGES_A_TAKE, (ready or 0) // PAGE) if used < MEMORY_TO_SPARE else 0
 
@@ -127,9 +128,9 @@ class Source:
                 for _ in range(pages):
                     await dispatched()
                 await hand.draw(count, dispatched)
-            if len(hand.requests) < held + count:
+            if len(hand.requests) == held:
                 return
-            size = max(len(request.body) for request in hand.requests)
+            size = max(mean or 0, *(len(request.body) for request in hand.requests))
             most = GROWTH * len(hand.requests)
 
     async def _explain(self) -> None:
@@ -143,10 +144,10 @@ class Source:
 
 
 class Taken:
-    def __init__(self, source: Source, hand: Hand) -> None:
+    def __init__(self, source: Source, hand: Hand, limit: int) -> None:
         self._source, self._hand = source, hand
-        # What reaches the hand from now on is no part of the batch, and is handed back.
-        self.requests = list(hand.requests)
+        # The broker can race one more into the hand. That is no part of the batch, and goes back.
+        self.requests = hand.requests[:limit]
 
     async def commit(
         self, queue: str, parcels: Sequence[Request], hand_back: Collection[int] = ()

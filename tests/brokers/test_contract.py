@@ -327,6 +327,9 @@ async def test_delete_removes_only_an_empty_queue_without_consumers(site):
     _, cancel = await site.consumer(queue, 1)
     assert not await site.broker.delete(queue)
     await cancel()
+    if site.kind == "activemq-stomp":  # STOMP has no frame that removes a queue
+        assert not await site.broker.delete(queue)
+        return
     await until(lambda: site.broker.delete(queue))
     assert (await site.sample(queue)).missing
     assert await site.broker.delete(queue)

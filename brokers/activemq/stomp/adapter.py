@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from brokers.activemq.broker import ActiveMQ
 from brokers.activemq.line import Answers, Line, now_ms
-from brokers.activemq.session import Consumer, Departure, Figures
+from brokers.activemq.session import NOT_HELD, Consumer, Departure, Figures
 from brokers.activemq.stomp import wire
 from brokers.activemq.stomp.connection import Connection, Handler, Headers, Transaction
 from brokers.activemq.stomp.hand import Hand
@@ -44,7 +44,7 @@ class Session:
         return self._main.begin()
 
     def post(self, address: str, request: Request) -> Answers:
-        return self._main.send(address, [request])
+        return self._main.send(address, [request], {})
 
     async def figures(self, handler: Callable[[str | None, Figures], None]) -> str:
         def receive(headers: Headers, body: bytes) -> None:
@@ -87,14 +87,18 @@ class Session:
         self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
     ) -> Cancel:
         connection, active = self._main, True
+        held: set[str] = set()
 
         async def acknowledge(ack: str) -> None:
-            if not active:  # the broker would give a receipt and do nothing
-                raise BrokerError("the consumer no longer holds that request")
-            await connection.agreed(connection.ask("ACK", {"id": ack}))
+            if not active or ack not in held:
+                raise BrokerError(NOT_HELD)
+            held.remove(ack)
+            with connection.frames() as stomp:
+                stomp.ack(ack)
 
         def receive(headers: Headers, body: bytes) -> None:
-            handler(self._read(headers, body), partial(acknowledge, headers.get("ack", "")))
+            held.add(ack := headers.get("ack", ""))
+            handler(self._read(headers, body), partial(acknowledge, ack))
 
         async def cancel() -> None:
             nonlocal active

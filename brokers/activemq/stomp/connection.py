@@ -167,21 +167,20 @@ class Connection(Line):
         return self.ask("UNSUBSCRIBE", {"id": subscription})
 
     def send(
-        self, address: str, requests: Sequence[Request], transaction: str | None = None
+        self, address: str, requests: Sequence[Request], within: Headers, receipts: bool = True
     ) -> Answers:
-        """Each frame asks for a receipt: without one, flow control blocks the whole connection."""
+        """Without receipts, flow control blocks the whole connection."""
         destination, now = wire.destination(address), now_ms()
         try:
             heads = [wire.write(wires.convert(request, "stomp"), now) for request in requests]
         except ValueError as error:
             raise Refused(str(error)) from None
-        answers = self.expect(len(requests))
+        answers = self.expect(len(requests) if receipts else 0)
+        for receipt, headers in zip(answers.ids, heads, strict=False):
+            headers["receipt"] = str(receipt)
         with self.frames() as stomp:
-            for receipt, headers, request in zip(answers.ids, heads, requests, strict=True):
-                headers["receipt"] = str(receipt)
-                if transaction:
-                    headers["transaction"] = transaction
-                stomp.send(destination, request.body, headers=headers)
+            for headers, request in zip(heads, requests, strict=True):
+                stomp.send(destination, request.body, headers=headers | within)
         return answers
 
     def begin(self) -> "Transaction":
@@ -200,7 +199,12 @@ class Transaction:
             stomp.begin(name)
 
     def send(self, address: str, requests: Sequence[Request]) -> Answers:
-        return self._connection.send(address, requests, self.name)
+        return self._connection.send(address, requests, {"transaction": self.name})
+
+    def stream(self, address: str, requests: Sequence[Request]) -> Answers:
+        self._connection.send(address, requests, {"transaction": self.name}, receipts=False)
+        # An empty transaction is the cheapest thing to get a receipt for.
+        return self._connection.ask("ABORT", {"transaction": self._connection.begin().name})
 
     def commit(self) -> Answers:
         return self._connection.ask("COMMIT", {"transaction": self.name})

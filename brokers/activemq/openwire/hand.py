@@ -1,0 +1,78 @@
+"""Takes by pulling, so that the broker sends nothing that we did not ask for."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Collection
+from typing import cast
+
+from msgspec.structs import replace
+
+from brokers.activemq import conventions, session
+from brokers.activemq.line import now_ms
+from brokers.activemq.openwire import encode, wire
+from brokers.activemq.openwire.connection import Connection, Subscription, Transaction
+from brokers.activemq.openwire.decode import Dispatch, MessageId, Unreadable
+from model import Request
+
+
+def unreadable(frame: Unreadable) -> Request:
+    return Request(b"", "openwire", pinned=f"it cannot be read: {frame.why}")
+
+
+class Hand:
+    def __init__(self, connection: Connection, queue: str, selector: str) -> None:
+        self.requests: list[Request] = []
+        self._selector = selector
+        self._connection = connection
+        self._subscription = Subscription(connection, queue)
+        self._keeps_ids = connection.keeps_ids(queue)
+        self._ids: list[MessageId | None] = []
+        self._unanswered = 0
+        self._answered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    @property
+    def message_ids(self) -> list[str]:
+        return [found.shown().decode(errors="replace") if found else "" for found in self._ids]
+
+    @property
+    def consumers(self) -> int:
+        return int(self._subscription.active)
+
+    async def draw(self, count: int, dispatched: Callable[[], Awaitable[None]]) -> None:
+        """The broker answers each pull at once, with a message or with nothing."""
+        if not self._subscription.active:
+            await self._subscription.open(self._receive, 0, self._selector, priority=-1)
+        self._unanswered = count
+        self._answered = asyncio.get_running_loop().create_future()
+        pull = encode.pull(self._subscription.id, self._subscription.address)
+        self._connection.write(encode.frame(pull) * count)
+        await self._connection.result(self._answered)
+
+    def begin(self) -> Transaction:
+        return Transaction(self._connection)
+
+    async def remove(self, transaction: session.Transaction, indexes: Collection[int]) -> None:
+        """One acknowledgement covers each unbroken run. If one fails, so does the commit."""
+        consumer, within, acks = self._subscription, cast(Transaction, transaction).id, []
+        for _, run in itertools.groupby(enumerate(sorted(indexes)), lambda at: at[1] - at[0]):
+            ids = [found.raw for _, index in run if (found := self._ids[index])]
+            if ids:
+                acks.append(encode.ack_run(consumer.id, consumer.address, within, ids))
+        self._connection.tell(*acks)
+
+    async def release(self) -> None:
+        await self._subscription.close()
+
+    def _receive(self, frame: Dispatch | Unreadable) -> None:
+        if isinstance(frame, Unreadable):
+            self.requests.append(unreadable(frame))
+            self._ids.append(None)
+        elif frame.message:
+            request = wire.read(frame.message, now_ms())
+            if not self._keeps_ids and wire.matched_by_id(request):
+                request = replace(request, pinned=conventions.BY_MESSAGE_ID)
+            self.requests.append(request)
+            self._ids.append(frame.message.id)
+        self._unanswered -= 1
+        if self._unanswered <= 0 and not self._answered.done():
+            self._answered.set_result(None)
