@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 MEMORY = 240  # checkpoints
 RECENT = (2, 4, 8, 16, 32, 64)  # windows, in checkpoints, that may overrule the rest
+OVERDUE = 2.5  # in lags: a stale total that has stood still this long has truly stood still
 SURPRISE = 3.5  # standard deviations
 
 
@@ -57,45 +58,47 @@ class Capacity:
         # Consumer-seconds of work for which nothing has been served, for certain.
         self.fruitless = 0.0
         self._busy = 0.0
-        self._trail: deque[tuple[float, float]] = deque()  # (time, busy time), back one lag
+        self._trail: deque[tuple[float, float]] = deque()  # (time, busy time)
         self._checkpoints: deque[Checkpoint] = deque(maxlen=MEMORY)
-        self._first: tuple[int, float] | None = None
+        self._served: int | None = None
+        self._changed_at = -inf
         self._fruitful_at = 0.0
         self._noted_at = -inf
 
     def restart(self) -> None:
         """The total starts again from another number. The pace stands until there is news."""
         self._checkpoints.clear()
-        self._first = None
+        self._served = None
 
     def learn(self, now: float, busy: float, served: int | None, lag: float, step: float) -> None:
         """`busy` is the consumer-seconds worked since the last call."""
         self._busy += busy
         trail, points = self._trail, self._checkpoints
         trail.append((now, self._busy))
-        while len(trail) > 1 and trail[1][0] <= now - lag:
+        while len(trail) > 1 and trail[1][0] <= now - OVERDUE * lag:
             trail.popleft()
         if served is None:
             self._fruitful_at, self.fruitless = self._busy, 0.0
             return
-        if points and served < points[-1].served:
-            self.restart()
-        if not points and lag and served:
-            # A stale total may still be catching up with work done before we looked.
-            first, since = self._first = self._first or (served, now)
-            if served == first and now - since <= 2 * lag:
-                return
-        point = Checkpoint(served, trail[0][1], self._busy)
-        rose = not points or served > points[-1].served
-        if rose:
-            self._fruitful_at = self._busy
-        self.fruitless = max(point.busy_least - self._fruitful_at, 0.0)
-        # A stale total that has not moved is news only once its lag has passed.
-        if (rose or self.fruitless) and now - self._noted_at >= step * 0.9:
+        before, self._served = self._served, served
+        if before is not None and served < before:
+            points.clear()
+        if served != before:
+            self._fruitful_at, self._changed_at = self._busy, now
+        self.fruitless = max(trail[0][1] - self._fruitful_at, 0.0)
+        if not lag:
+            news = not points or (served, self._busy) != points[-1][:2]
+            usable = news and now - self._noted_at >= step * 0.9
+        elif points:
+            usable = served != before
+        else:
+            # The first total seen may still be catching up with work done before we looked.
+            moved = before is not None and served != before
+            usable = moved or not served or now - self._changed_at > OVERDUE * lag
+        if usable:
             self._noted_at = now
-            if points and points[-1][:2] == point[:2]:
-                return
-            points.append(point)
+            lagged = next((b for at, b in reversed(trail) if at <= now - lag), trail[0][1])
+            points.append(Checkpoint(served, lagged, self._busy))
             self._fit(step)
 
     def _fit(self, step: float) -> None:

@@ -10,7 +10,7 @@ from monitor.capacity import Capacity
 
 # Until work has been timed, a consumer is taken to serve this many requests in one SLA: few when
 # offering room, more when judging our own wait. Both err towards moving nothing.
-FIRST_SAFE_GUESS = 1.0
+FIRST_SAFE_GUESS = 2.0
 FIRST_LIKELY_GUESS = 10.0
 PROOF = 1.0  # seconds over which a least pace is proven
 UNSEEN_FOR = 5.0  # how long requests may sit with consumers when the broker does not say
@@ -56,7 +56,7 @@ class Estimator:
         self._additions: deque[tuple[float, int]] = deque()  # too recent for `in_flight` to show
         self._unseen = 0
         self._in_flight = 0
-        self._empty_at = inf
+        self._empty_at, self._ready_at = inf, -inf
         self._proven, self._proven_at = 0.0, -inf
 
     def lose_sight(self) -> None:
@@ -92,7 +92,9 @@ class Estimator:
             self.ages.update(now, 0, sample.depth)
         elif now > self._levels[-1].at:
             self._advance(before, self._levels[-1], level)
-        if not sample.depth:
+        if sample.depth:
+            self._ready_at = now
+        else:
             self._empty_at = now
         self._levels.append(level)
         horizon = now - min(4 * self.step, PROOF) - self._unseen_for
@@ -193,6 +195,19 @@ class Estimator:
         """Requests that wait inside consumers, where they cannot be taken."""
         sample = self.sample
         return max((sample.in_flight or 0) + self._unseen - (sample.consumers or 0), 0)
+
+    @property
+    def held(self) -> int | None:
+        """Ready or in flight. Never 0 while a stale `in_flight` could be hiding some."""
+        sample = self.sample
+        if self.depth is None or not self._levels:
+            return None
+        if not sample.consumers:
+            return self.depth + (sample.in_flight or 0)
+        if sample.in_flight is None:
+            return self.depth or None
+        hidden = self._levels[-1].at - sample.in_flight_lag < self._ready_at
+        return self.depth + sample.in_flight or (None if hidden else 0)
 
     @property
     def backlog(self) -> int:

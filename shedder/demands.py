@@ -149,9 +149,8 @@ class Errand:
     ) -> Progress:
         remaining: int | None = None
         if self.duty.reason == "drain":
-            in_flight = queue.sample.in_flight
-            if queue.depth is not None and in_flight is not None:
-                remaining = queue.depth + in_flight + (depths["deferred"] or 0) + unsettled
+            if (held := queue.held) is not None:
+                remaining = held + (depths["deferred"] or 0) + unsettled
         elif (depth := depths[self.duty.source]) is not None:
             remaining = self._left(depth) + unsettled
         finished = remaining == 0 and not busy
