@@ -47,7 +47,8 @@ def substitute(text: str, variables: Mapping[str, float]) -> str:
 
     if len(text) > MAX_LENGTH:
         raise BadExpression(f"longer than the limit of {MAX_LENGTH} characters")
-    return _VARIABLE.sub(written, text).strip()
+    # Text pasted from a web page often has no-break spaces.
+    return _VARIABLE.sub(written, text.replace("\N{NO-BREAK SPACE}", " ")).strip()
 
 
 def _unsupported(what: str, known: Collection[str] = (), name: str = "") -> BadExpression:
@@ -74,7 +75,16 @@ class Compiler:
                 name = unknown[1]
                 raise _unsupported(f"the function {name}", CALLABLE + AGGREGATIONS, name) from None
             raise BadExpression(f"not valid PromQL ({error}): {text}") from None
-        return self._vector(tree, 0)
+        except BaseException as error:
+            # The parser is Rust, and panics on a duration too large to hold. That must not end
+            # an agent that is reloading.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise BadExpression(f"not valid PromQL ({error}): {text}") from None
+        try:
+            return self._vector(tree, 0)
+        except OverflowError:
+            raise BadExpression(f"a duration is out of range: {text}") from None
 
     def _vector(self, tree: promql.Expr, depth: int) -> Node:
         node = self._any(tree, depth)
@@ -261,8 +271,8 @@ def _fixed(tree: promql.Expr) -> Labels:
 def _test(matcher: promql.Matcher) -> Callable[[str], bool]:
     regex = matcher.op in (promql.MatchOp.Re, promql.MatchOp.NotRe)
     wanted = matcher.op in (promql.MatchOp.Re, promql.MatchOp.Equal)
-    if regex and "[:" in matcher.value:
-        raise _unsupported("a POSIX class such as [:alpha:]")
+    if regex and re.search(r"\[\[|\[:\^?[a-z]+:\]", matcher.value):
+        raise _unsupported("a nested or POSIX class, such as [[:alpha:]],")
     try:
         pattern = re.compile(matcher.value if regex else re.escape(matcher.value))
     except re.error as error:

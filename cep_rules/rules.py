@@ -28,7 +28,7 @@ from model.alert import Action
 BUILTIN = Path(__file__).with_name("builtin.yaml")
 EXAMPLES = BUILTIN.with_name("examples")
 MAX_RULES = 500
-_PLANNER_SHARES = ("fill", "refill", "late")  # vars that no rule checks, as none uses them
+_PLANNER_SHARES = ("keep", "fill", "refill", "late")  # read by the planner, not only by rules
 T = TypeVar("T")
 
 
@@ -248,7 +248,7 @@ def load_rules(path: Path | str | None = None, overrides: Mapping[str, float] = 
         replaced |= {rule.name for rule in rules}
     rules = builtin.resolve(variables, compiler, skip=replaced) + rules
     if own:
-        _check_disabled(own, builtin)
+        _check_names(own, builtin)
         _check_vars(own, builtin)
     if problems := builtin.problems + (own.problems if own else []):
         raise ConfigError(problems)
@@ -256,7 +256,12 @@ def load_rules(path: Path | str | None = None, overrides: Mapping[str, float] = 
     return Rules(kept, variables, file.events)
 
 
-def _check_disabled(own: _Source, builtin: _Source) -> None:
+def _check_names(own: _Source, builtin: _Source) -> None:
+    spelling = {entry.alert.lower(): entry.alert for entry in builtin.entries.values()}
+    for index, entry in own.entries.items():
+        if (name := spelling.get(entry.alert.lower(), entry.alert)) != entry.alert:
+            message = f"rule {entry.alert}: to replace the built-in rule, write '{name}'"
+            own.blame(message, "rules", index, "alert")
     names = {entry.alert for source in (own, builtin) for entry in source.entries.values()}
     for index, name in enumerate(own.file.disable):
         if name not in names:

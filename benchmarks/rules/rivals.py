@@ -20,11 +20,16 @@ RULES = {
 Firing = set[tuple[str, str, str]]  # rule, site, service
 Windows = Callable[[VirtualTimeScheduler], Callable[[rx.Observable[Any]], rx.Observable[Any]]]
 
+
+def _slide(window: list[Any], sample: Any) -> list[Any]:
+    return [*window[1 - WINDOW :], sample]
+
+
 # Each gives one queue's last WINDOW samples, once a second. All three rules share the window.
 WINDOWS: dict[str, Windows] = {
     "buffer_with_time": lambda clock: op.buffer_with_time(WINDOW - 0.5, 1.0, clock),
     "buffer_with_count": lambda _: op.buffer_with_count(WINDOW, 1),
-    "scan (no window operator)": lambda _: op.scan(lambda old, new: [*old[1 - WINDOW :], new], []),
+    "scan (no window operator)": lambda _: op.scan(_slide, list[Any]()),
 }
 
 # The rival may rely on evenly spaced samples, which the engine does not.

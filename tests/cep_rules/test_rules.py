@@ -37,6 +37,8 @@ def load(tmp_path):
         ('wait{site=~"[[:alpha:]]"}', "POSIX class"),
         (r'wait{site=~"\\pL"}', "not a valid regular expression"),
         ("cpu * on(site) group_left(service) wait", "a label list after group_left"),
+        ("rate(wait[1e30])", "not valid PromQL"),
+        ("rate(wait[1e14])", "out of range"),
         ("wait[1m]", "needs a function around it"),
         ("rate(wait[2d])", "up to 24h"),
         ("quantile_over_time(95, wait[1m])", "between 0 and 1"),
@@ -71,6 +73,7 @@ def test_a_wrong_expression_is_refused_with_its_line_rule_and_cause(load, expr, 
         ("rules: [{alert: A, expr: wait, action: shed, keep: 55}]", "from 0 to 1"),
         ("rules: [{alert: A, expr: wait, for: soon}]", "expected a duration"),
         ("rules: [{alert: A, expr: wait}, {alert: A, expr: sla}]", "another rule has this name"),
+        ("rules: [{alert: fleethot, expr: wait}]", "write 'FleetHot'"),
         ("vars: {hihg: 0.5}", "did you mean 'high'?"),
         ("vars: {high: lots}", "expected a number or a duration"),
         ("vars: {high: nan}", "finite"),
@@ -109,6 +112,10 @@ def test_own_rules_and_vars_win_over_built_in_ones(load):
     assert "EchoLate" not in by_name
     assert by_name["BrokerAlarm"].steps == ("broker_disk > 0.25",)
     assert "> 0.875" in by_name["FleetHot"].steps[0]
+
+
+def test_no_break_spaces_are_spaces(rig):
+    assert rig("depth\xa0>\xa01").firing("depth", [1, 2]) == "01"
 
 
 def test_an_override_must_name_a_var():
