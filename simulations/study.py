@@ -90,7 +90,7 @@ def _mean(results: list[Result]) -> Result:
 
     total = _sum(results)
     return Result(
-        requests=round(total.requests / runs),
+        requests=math.ceil(total.requests / runs),
         missed_pct=mean("missed_pct") or 0.0,
         moved_pct=mean("moved_pct") or 0.0,
         missed_ci95=interval("missed_pct"),

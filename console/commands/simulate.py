@@ -1,16 +1,14 @@
 """`shedder simulate`: what each policy would do with a load."""
 
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from console.options import SITE_FILE, JsonFlag, names, past_time
-from console.output import Failure, complain, print_json, say, table
+from console.output import Failure, complain, print_json, progress_bar, say, table
 
 if TYPE_CHECKING:
     from simulations.scenario import Scenario
@@ -71,7 +69,7 @@ def simulate(
     variants = _swept(scenarios, sweep) if sweep else {"": scenarios}
     studies = {}
     for label, variant in variants.items():
-        with _progress_bar(label or title) as progress:
+        with progress_bar(label or title) as progress:
             studies[label] = compare(variant, policies, runs, progress)
 
     if json:
@@ -135,15 +133,3 @@ def _recorded(path: Path, since: float) -> tuple[str, list["Scenario"]]:
     count = sum(stretch.covered for stretch, _ in chosen)
     title = f"{settings.site}'s history: {count} of {len(episodes)} episodes"
     return title, [scenario for _, scenario in chosen]
-
-
-@contextmanager
-def _progress_bar(title: str) -> Iterator[Callable[[float], object]]:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    quiet = not sys.stderr.isatty()
-    with Progress(console=Console(stderr=True), transient=True, disable=quiet) as bar:
-        task = bar.add_task(escape(title), total=1.0)
-        yield lambda share: bar.update(task, completed=share)

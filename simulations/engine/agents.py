@@ -4,12 +4,11 @@ import itertools
 import math
 from functools import partial
 
-from reactivex.abc import DisposableBase
 from reactivex.subject import Subject
 
 from cep_rules import load_rules
 from model import BrokerHealth, LinkQuality, Member, Moved, Report
-from shedder.controller import Controller, Look, Step
+from shedder.controller import Controller, Step
 from shedder.duty import Duty
 from simulations.engine.broker import Broker
 from simulations.engine.mover import Mover
@@ -75,7 +74,6 @@ class Agent:
             quality = LinkQuality(rtt=scenario.rtt_between(me.site, site), jitter=0.0, loss=0.0)
             self._controller.linked(site, quality)
         self.mover = Mover(fleet.world, self._broker, me, fleet.movers, self._moved)
-        self._alarm: DisposableBase | None = None
         self._alarm_at = math.inf
 
     def direct(self, duties: list[Duty]) -> None:
@@ -90,16 +88,15 @@ class Agent:
     def _set_alarm(self) -> None:
         at = max(self._controller.wake_at, self._clock.now + _SOONEST)
         if at < self._alarm_at:
-            if self._alarm:
-                self._alarm.dispose()
-            self._alarm, self._alarm_at = self._clock.at(at, self._step), at
+            self._alarm_at = at
+            self._clock.at(at, self._step)
 
     def _step(self) -> None:
-        if self._fleet.running.get(self._me.site) is not self:
+        if self._clock.now < self._alarm_at or self._fleet.running.get(self._me.site) is not self:
             return
         world, now, site = self._fleet.world, self._clock.now, self._me.site
         for service in self._controller.due(now):
-            self._controller.sampled(service, self._look(service), now)
+            self._controller.sampled(service, self._broker.look(service), now)
         step = self._controller.step(now)
         self._fleet.steps.on_next((self._me, step))
         if step.report:
@@ -110,13 +107,8 @@ class Agent:
         world.decisions.extend(
             Decided(now, site, d.service, d.state, d.why) for d in step.decisions
         )
-        self._alarm, self._alarm_at = None, math.inf
+        self._alarm_at = math.inf
         self._set_alarm()
-
-    def _look(self, service: str) -> Look:
-        defers = self._services[service].when_late == "defer"
-        deferred = self._broker.sample_deferred(service) if defers else None
-        return Look(queue=self._broker.sample(service), deferred=deferred)
 
     def _reach(self, site: str, report: Report) -> None:
         if peer := self._fleet.running.get(site):

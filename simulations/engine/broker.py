@@ -1,15 +1,14 @@
-"""What a site's broker keeps for its agent, and the figures that it gives."""
+"""What a site's broker keeps for its agent."""
 
 import random
 from collections import deque
 from dataclasses import dataclass
 
-from model import Member, Order, Sample
+from model import Member, Order, Sample, Source
+from shedder.controller import Look
+from simulations.engine.figures import LARGE_TAKE, FreshFigures, StaleFigures
 from simulations.engine.queues import Item
 from simulations.engine.world import World
-
-# A stock RabbitMQ refreshes its counters this often, and on average they are about this old.
-REFRESH = 5.0
 
 
 @dataclass(eq=False)
@@ -32,39 +31,32 @@ class Broker:
         self.queues = {name: world.queues[site, name] for name in world.scenario.sites[site]}
         self.deferred: dict[str, deque[Item]] = {name: deque() for name in self.queues}
         self.outbox: dict[str, Parcel] = {}
-        self._world = world
-        self._stale = world.scenario.statistics == "rabbitmq"
-        self._counted = dict.fromkeys(self.queues, 0)
-        if self._stale:
-            phase = random.Random(f"{world.scenario.seed} {site}").uniform(0, REFRESH)
-            world.clock.every(REFRESH, self._count, first=world.clock.now + phase)
+        self._clock = world.clock
+        stale = world.scenario.statistics == "rabbitmq"
+        rng = random.Random(f"{world.scenario.seed} {site}")
+        self.figures = {
+            name: StaleFigures(queue, world.clock, rng)
+            if stale
+            else FreshFigures(queue, world.clock)
+            for name, queue in self.queues.items()
+        }
 
-    def _count(self) -> None:
-        counts = {}
-        for name, queue in self.queues.items():
-            queue.advance()
-            counts[name] = queue.dispatched - queue.in_flight
-        self._world.clock.after(REFRESH / 2, lambda: self._counted.update(counts))
+    def take(self, service: str, source: Source, count: int) -> list[Item]:
+        if source == "deferred":
+            deferred = self.deferred[service]
+            return [deferred.popleft() for _ in range(min(count, len(deferred)))]
+        items = self.queues[service].take(count)
+        if len(items) > LARGE_TAKE:
+            self.figures[service].large_take_at = self._clock.now
+        return items
 
-    def sample(self, service: str) -> Sample:
-        queue = self.queues[service]
-        queue.advance()
-        in_flight = queue.in_flight
-        return Sample(
-            depth=len(queue.ready),
-            in_flight=in_flight,
-            consumers=queue.consumers,
-            served=self._counted[service] if self._stale else queue.dispatched - in_flight,
-            lag=REFRESH if self._stale else 0.0,
-            head_age=None if self._stale else self._head_age(queue.ready),
-            prefetch=queue.prefetch,
-        )
+    def put(self, service: str, where: Source, items: list[Item]) -> None:
+        if where == "deferred":
+            self.deferred[service].extend((*item[:2], self._clock.now, item[3]) for item in items)
+        elif items:
+            self.queues[service].put(items)
 
-    def sample_deferred(self, service: str) -> Sample:
-        deferred = self.deferred[service]
-        return Sample(
-            depth=len(deferred), head_age=None if self._stale else self._head_age(deferred)
-        )
-
-    def _head_age(self, waiting: deque[Item]) -> float | None:
-        return self._world.clock.now - waiting[0][2] if waiting else None
+    def look(self, service: str) -> Look:
+        figures, deferred = self.figures[service], self.deferred[service]
+        set_aside = Sample(depth=len(deferred), head_age=figures.head_age(deferred))
+        return Look(queue=figures.sample(), deferred=set_aside)

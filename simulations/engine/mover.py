@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
+from dispatcher.parcel import PARCEL_REQUESTS
 from dispatcher.policy import Policy
 from model import Member, Moved, Order, Outcome, Request, Ticket
 from simulations.engine.broker import Broker, Parcel
@@ -44,26 +45,32 @@ class Mover:
         return self._movers.get(self._me.site) is self
 
     def _take(self, order: Order) -> None:
-        now, queue = self._world.clock.now, self._broker.queues[order.service]
-        deferred = self._broker.deferred[order.service]
-        if order.source == "deferred":
-            items = [deferred.popleft() for _ in range(min(order.count, len(deferred)))]
-        else:
-            items = queue.take(order.count)
+        items = self._broker.take(order.service, order.source, order.count)
         going, staying, why = self._sort(order, items)
-        self._put(order.service, order.source, staying)
-        if going:
-            age = now - sum(item[0] for item in going) / len(going)
-            again = sum(item[3] is not None for item in going)
-            parcel = Parcel(f"{self._me.run}-{next(self._ids)}", self._me, order, going, age, again)
-            self._tell("taken", parcel)
-            if isinstance(order.to, Ticket):
-                self._post(parcel, order.to)
-            else:
-                self._put(order.service, order.to, going)
-                self._tell("delivered", parcel)
-        done = partial(Moved, outcome="done", service=order.service, reason=order.reason)
-        self._emit(done(count=len(staying), order=order.id, problem=why))
+        self._broker.put(order.service, order.source, staying)
+        for start in range(0, len(going), PARCEL_REQUESTS):
+            self._pack(order, going[start : start + PARCEL_REQUESTS])
+        self._emit(
+            Moved(
+                outcome="done",
+                service=order.service,
+                count=len(staying),
+                reason=order.reason,
+                order=order.id,
+                problem=why,
+            )
+        )
+
+    def _pack(self, order: Order, items: list[Item]) -> None:
+        age = self._world.clock.now - sum(item[0] for item in items) / len(items)
+        again = sum(item[3] is not None for item in items)
+        parcel = Parcel(f"{self._me.run}-{next(self._ids)}", self._me, order, items, age, again)
+        self._tell("taken", parcel)
+        if isinstance(order.to, Ticket):
+            self._post(parcel, order.to)
+        else:
+            self._broker.put(order.service, order.to, items)
+            self._tell("delivered", parcel)
 
     def _sort(self, order: Order, items: list[Item]) -> tuple[list[Item], list[Item], str | None]:
         """Those that go, those that stay, and why, by the dispatcher's own policy."""
@@ -80,13 +87,6 @@ class Mover:
         going = [item for item in items if not bar(item[3])]
         staying = [item for item in items if bar(item[3])]
         return going, staying, bar(staying[0][3]) if staying else None
-
-    def _put(self, service: str, where: str, items: list[Item]) -> None:
-        if where == "deferred":
-            now = self._world.clock.now
-            self._broker.deferred[service].extend((*item[:2], now, item[3]) for item in items)
-        else:
-            self._broker.queues[service].put(items)
 
     def _post(self, parcel: Parcel, ticket: Ticket) -> None:
         patience = self._world.scenario.services[parcel.order.service].rescue_after

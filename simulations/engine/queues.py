@@ -55,7 +55,7 @@ class Queue:
     @property
     def in_flight(self) -> int:
         now = self._clock.now
-        return sum([free > now for free in (*self._free, *self._leaving)])
+        return len([free for free in self._free + self._leaving if free > now])
 
     def unstarted(self) -> list[Item]:
         return list(self.ready)

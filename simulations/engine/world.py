@@ -44,7 +44,7 @@ class World:
         return kind(place, chunks(scenario, site, service), score, self.clock)
 
     def is_cut(self, one: str, other: str) -> bool:
-        return any(
+        return bool(self.scenario.cuts) and any(
             cut.since <= self.clock.now < cut.until and {one, other}.issuperset(cut.sites)
             for cut in self.scenario.cuts
         )

@@ -11,11 +11,12 @@ from shedder.history import Past, Point
 from simulations.history.episodes import Episode
 from simulations.scenario import Scenario
 
-# A replay's cost follows its sites times its length in SLAs, and its requests.
-_BUDGET_SITE_SLAS = 5_000
-_BUDGET_REQUESTS = 20_000_000
-_LONGEST_SLAS = 300
-_MARGIN_SLAS = 3
+# Agents step several times a second while requests move, so that is what a replay costs.
+_BUDGET_SITE_SECONDS = 50_000
+_BUDGET_REQUESTS = 10_000_000
+_LONGEST = 900.0  # of one stretch's trouble, or two SLAs if that is more
+_MOST_SITES = 10
+_MARGIN_SLAS = 2
 _SLOWDOWN = 0.75  # busy consumers below this share of their usual speed have really slowed
 
 
@@ -41,17 +42,25 @@ def replays(
     """The worst stretches first, for as long as the budget lasts."""
     known = resolve(settings.services, {e.service for e in episodes}) if settings else {}
     found = []
-    site_slas = requests = 0.0
+    site_seconds = requests = 0.0
     for stretch in sorted(_stretches(episodes), key=_harm, reverse=True):
-        if site_slas >= _BUDGET_SITE_SLAS or requests >= _BUDGET_REQUESTS:
+        if site_seconds >= _BUDGET_SITE_SECONDS or requests >= _BUDGET_REQUESTS:
             break
-        stretch.until = min(stretch.until, stretch.since + _LONGEST_SLAS * stretch.sla)
-        points = past.points(stretch.service, stretch.since, stretch.until)
+        began = stretch.episodes[0].since
+        stretch.until = min(stretch.until, began + max(_LONGEST, 2 * stretch.sla))
+        points = _of_main_sites(past.points(stretch.service, stretch.since, stretch.until))
         if scenario := _scenario(stretch, points, known.get(stretch.service), settings):
             found.append((stretch, scenario))
-            site_slas += len(scenario.sites) * scenario.duration / stretch.sla
+            site_seconds += len(scenario.sites) * (stretch.until - began)
             requests += sum(point.span * (point.arrival_rate or 0) for point in points)
     return found
+
+
+def _of_main_sites(points: list[Point]) -> list[Point]:
+    """In a large fleet: the troubled sites, and then those with the most consumers."""
+    ranked = sorted(points, key=lambda p: (p.troubled, p.consumers or 0), reverse=True)
+    sites = list(dict.fromkeys(point.site for point in ranked))[:_MOST_SITES]
+    return [point for point in points if point.site in sites]
 
 
 def _harm(stretch: Stretch) -> float:

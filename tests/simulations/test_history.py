@@ -1,0 +1,93 @@
+"""Verdicts on a history that the production recorder wrote, from a fleet in observe mode."""
+
+import json
+import time
+from contextlib import closing
+
+import pytest
+
+from config import load_settings
+from console.commands.simulate import simulate as command
+from console.output import Failure
+from shedder.history import Past
+from shedder.recorder import Recorder
+from shedder.records import Records
+from shedder.state import open_store
+from simulations.engine.agents import Agents
+from simulations.engine.world import World
+from simulations.history import verdict
+from simulations.simulate import result_of, simulate
+from simulations.tables import verdict_notes, verdict_table
+from tests.simulations.fleets import scenario
+
+SITE = f"""\
+site: a
+broker: {{url: "memory://a"}}
+fleet_key: {"k" * 32}
+state: state
+services:
+  orders: {{sla: 12s, mode: observe}}
+"""
+# A burst that comes near the SLA and passes, and later a spike that breaks it.
+LOAD = {0: 20, 30: 90, 37: 10, 150: 60, 230: 10}
+FLEET = scenario(
+    {"a": {"consumers": 8, "load": LOAD}, "b": {"consumers": 16, "load": 20}},
+    duration=330,
+    service={"sla": 12, "mode": "observe"},
+)
+
+
+@pytest.fixture
+async def recorded(tmp_path):
+    (tmp_path / "site.yaml").write_text(SITE)
+    settings = load_settings(tmp_path / "site.yaml")
+    began, world = time.time() - 3600, World(FLEET)
+    with closing(open_store(settings.state, "a", "main")) as store:
+        store.claim("test", 60)
+        store.prepare(None)
+        records = Records(store, "test")
+        recorder = Recorder(records, "a")
+
+        def record(event):
+            report = event[1].report
+            if report and report.whole:
+                recorder.reported(report, began + world.clock.now)
+
+        Agents(world).steps.subscribe(record)
+        world.run()
+        recorder.stop(began + world.clock.now)
+        await records.close()
+        yield Past(store), settings, began, result_of(world)
+
+
+def test_the_verdict_agrees_with_what_happened(recorded):
+    past, settings, began, happened = recorded
+
+    found = verdict(past, began, began + 3600, settings)
+
+    (orders,) = found.services
+    assert happened.moved_pct == 0
+    assert (orders.breaches, orders.false_alarms, orders.unwarned) == (1, 1, 0)
+    assert 0 < orders.warning < 30
+    missed = happened.missed_pct * happened.requests / 100
+    assert orders.replayed.missed_without == pytest.approx(missed, rel=0.15)
+    acting = simulate(FLEET.varied("mode", "act"), "shedder")
+    assert orders.replayed.missed_with == acting.missed_pct == 0
+    assert orders.replayed.moved == pytest.approx(acting.moved_pct * acting.requests / 100, rel=0.2)
+    assert verdict_table(found)[1][0][:2] == ["orders", 1]
+    assert f"saves {orders.replayed.missed_without:,} of" in verdict_notes(found)[0]
+
+
+def test_a_calm_stretch_has_nothing_to_report(recorded):
+    past, _, began, _ = recorded
+    found = verdict(past, began, began + 25)
+    assert (found.services, found.calm) == ([], 1)
+
+
+def test_the_command_replays_history_under_every_policy(recorded, tmp_path, capsys):
+    site = str(tmp_path / "site.yaml")
+    command(site, from_history=True, json=True, html=tmp_path / "page.html")
+    results = json.loads(capsys.readouterr().out)
+    assert results["none"]["missed_pct"] > 10 > results["shedder"]["missed_pct"]
+    with pytest.raises(Failure, match="nothing to replay"):
+        command(site, from_history=True, since="5m")
