@@ -48,7 +48,7 @@ def shovel(lane: Lane, site: str, source: str, peer: str, target: str, **tuning:
     """RabbitMQ's Shovel, which by default acknowledges once the far end has confirmed."""
     home = lane.brokers[site]
     route = {
-        "src-uri": home.url,
+        "src-uri": f"amqp://{home.path}",  # within the node, with no socket
         "src-queue": source,
         "dest-uri": lane.wan.peers(site)[peer].url,
         "dest-queue": target,
