@@ -27,7 +27,7 @@ Looks = tuple[Sample, Sample | None, Sample | None, Sample | None]
 
 class Sampler:
     def __init__(self, home: Link) -> None:
-        self.queues: list[str] = []
+        self.queues: list[str] | None = None  # until they have been listed
         self._home = home
         self._problems: dict[str, str] = {}
         self._quiet_until: dict[str, float] = {}  # by queue: when it next needs a look
@@ -96,7 +96,7 @@ class Sampler:
             broker = await self._home.up()
             self._relist.clear()
             try:
-                queues = sorted(await broker.queues()) if wanted() else []
+                queues = sorted(await broker.queues()) if wanted() else None
             except BrokerError as error:
                 self._failed("list the queues", error)
             else:

@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Collection
 
 from msgspec import Struct
+from pydantic import TypeAdapter
 
+from config import Name
 from config.settings import Peer, Settings
 from model import Member
 from shedder.notes import Notes
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 DISCOVERED = "discovered"
 DEPART_AFTER = 600.0
 MAX_SITES = 1000
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
 
 
 class Announcement(Struct, frozen=True):
@@ -30,6 +33,7 @@ class Announcement(Struct, frozen=True):
 
 class Announcements(Struct, frozen=True):
     sites: tuple[Announcement, ...]
+    introduce_me: bool = False  # asks for every site that the recipient knows of
 
 
 class Discovery:
@@ -44,7 +48,8 @@ class Discovery:
         self._since = time.time()
         self._latest: dict[str, Announcement] = {}  # outlives `found`, so that replays add nothing
         self._seen_at: dict[str, float] = {}
-        self._newcomers: set[str] = set()  # came to us first, so we introduce the others
+        self._newcomers: set[str] = set()  # asked to be introduced, and may not have heard us yet
+        self._own_word_at: dict[str, float] = {}
         notes.on(Announcements, self._received)
 
     @property
@@ -68,10 +73,9 @@ class Discovery:
         if not self._settings.advertise:
             return
         urls = tuple(map(str, self._settings.advertise))
-        sites = [Announcement(self._settings.site, urls, self._since)]
-        if site in self._newcomers:
-            sites += [self._latest[other] for other in self._seen_at if other != site]
-        self._notes.send(site, Announcements(tuple(sites)))
+        own = Announcement(self._settings.site, urls, self._since)
+        others = self._roster(site) if site in self._newcomers else ()
+        self._notes.send(site, Announcements((own, *others), site in self._settings.peers))
 
     def tend(self, heard: Collection[str], now: float) -> None:
         """Let departed sites age out, and keep announcing to those that do not report here."""
@@ -89,26 +93,30 @@ class Discovery:
             self.greet(site)
 
     def _received(self, sender: Member, note: Announcements) -> None:
-        news = []
-        for each in note.sites:
-            known, own_word = self._latest.get(each.site), each.site == sender.site
-            present = each.site in self._seen_at
-            if known and each.at <= known.at and (present or not own_word or each != known):
-                continue
-            if known and present and each.urls != known.urls and not own_word:
-                continue  # one member must not redirect another's traffic
-            if self._learn(each):
-                news.append(each)
-                self._records.put(DISCOVERED, each.site, each)
-                if own_word:
-                    self._newcomers.add(each.site)
+        news = [each for each in note.sites if self._is_news(each, sender) and self._learn(each)]
+        for each in news:
+            self._records.put(DISCOVERED, each.site, each)
         if news:
             self._changed()
             for site in self.peers.keys() - {sender.site}:
                 if others := tuple(each for each in news if each.site != site):
                     self._notes.send(site, Announcements(others))
-            if sender.site in self._newcomers:
-                self.greet(sender.site)
+        if note.introduce_me and sender.site in self.peers:
+            self._newcomers.add(sender.site)
+            self._notes.send(sender.site, Announcements(self._roster(sender.site)))
+
+    def _is_news(self, each: Announcement, sender: Member) -> bool:
+        known, present = self._latest.get(each.site), each.site in self._seen_at
+        if each.site != sender.site:
+            # Hearsay can add a site, but one member must not redirect another's traffic.
+            return not present and (known is None or each.at > known.at)
+        if each.at < self._own_word_at.get(each.site, 0.0):
+            return False
+        self._own_word_at[each.site] = each.at
+        return not (present and known and known.urls == each.urls)
+
+    def _roster(self, site: str) -> tuple[Announcement, ...]:
+        return tuple(self._latest[other] for other in self._seen_at if other != site)
 
     def _learn(self, announcement: Announcement) -> bool:
         settings, site = self._settings, announcement.site
@@ -116,9 +124,10 @@ class Discovery:
         if not wanted or site == settings.site or len(self._seen_at.keys() - {site}) >= MAX_SITES:
             return False
         try:
+            _NAME.validate_python(site)
             peer = settings.peer_for(site, Peer.model_validate(list(announcement.urls)).url)
         except ValueError:
-            log.warning("ignored an announcement of %r, whose address is not valid", site)
+            log.warning("ignored an announcement of %r, whose name or address is not valid", site)
             return False
         if site not in self.peers:
             log.info("discovered site %s at %s", site, peer.url[0])

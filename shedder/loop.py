@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from shedder.controller import Controller, Step
 
@@ -16,7 +17,7 @@ class Loop:
     def __init__(
         self,
         controller: Controller,
-        sample: Callable[[set[str]], Awaitable[None]],
+        sample: Callable[[set[str]], Coroutine[Any, Any, None]],
         stepped: Callable[[Step], None],
     ) -> None:
         self._controller = controller

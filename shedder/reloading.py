@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
@@ -40,7 +39,7 @@ class Reloader:
         self._audit = audit
         self._apply = apply
         self._turn = asyncio.Lock()
-        self._closed = threading.Event()
+        self._closed = asyncio.Event()
         self._wanted = settings  # the last that could be read, though it may have been refused
         self._contents = self._read_files()
         self._in_force = self._contents

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
+from msgspec.structs import replace
 from reactivex import Subject
 
 from brokers.connect import WIRES
@@ -23,8 +24,9 @@ from monitor.waits import ExactWaits
 from shedder import shelves
 from shedder.audit import Audit
 from shedder.contacts import Contacts
-from shedder.controller import Controller, Duty, Look, Progress, Step
+from shedder.controller import Controller, Look, Step
 from shedder.discovery import Discovery
+from shedder.evidence import Evidence
 from shedder.jobs import Jobs, ReplayPlan
 from shedder.ledger import Ledger
 from shedder.loop import Loop
@@ -62,14 +64,13 @@ class Run:
         self.me = me = Member(settings.site, settings.agent, secrets.token_hex(8))
         self.services = settings.resolve()
         self._settings, self._rules, self._streams = settings, rules, streams
-        self._duties: list[Duty] = []
-        self._unseen: set[Duty] = set()  # their queues have not been looked at since
         self._stopping = False
 
         wire = WIRES[settings.broker.url[0].scheme]
         self.controller = Controller(me, self.services, rules, {}, wire, version("global-shedder"))
         self.controller.host(False, BrokerHealth(), None)
         self.loop = Loop(self.controller, self._sample, self._stepped)
+        self._evidence = Evidence(self.controller.progress)
         self.overview = Overview(self.controller)
 
         self.home = Link(settings.broker)
@@ -178,17 +179,17 @@ class Run:
 
     async def _sample(self, due: set[str]) -> None:
         services = {name: self.services[name] for name in due if name in self.services}
-        for duty in self._duties:
-            if duty.service in services:
-                self._sampler.touched(services[duty.service])
-        first = {duty for duty in self._unseen if duty.service in due}
+        for name, service in services.items():
+            if name in self._evidence:
+                self._sampler.touched(service)
+        began = time.monotonic()
         looks = await self._sampler.look(services)
         now = time.monotonic()
         for name, look in looks.items():
             if self.services.get(name) == services[name]:  # unless a reload changed it meanwhile
                 self.controller.sampled(name, Look(*look), now)
                 self._echoes.sampled(name, look[0], now)
-        self._unseen -= first
+                self._evidence.sampled(name, look[0], began)
 
     def _hosted(self, health: BrokerHealth, cpu: float) -> None:
         self.controller.host(self.home.broker is not None, health, cpu)
@@ -232,7 +233,7 @@ class Run:
 
     def _apply(self) -> None:
         """Put in force the settings, with the queues and the sites that have been found."""
-        self.services = self._settings.resolve(self._sampler.queues)
+        self.services = self._settings.resolve(self._sampler.queues or ())
         self._sampler.forget()
         peers = self._discovery.peers
         for site in set(self.known_sites()) - peers.keys():
@@ -251,8 +252,7 @@ class Run:
     def _direct(self) -> None:
         """Put in force the operator's orders."""
         duties = self.jobs.duties(time.time())
-        self._unseen = set(duties) - (set(self._duties) - self._unseen)
-        self._duties = duties
+        self._evidence.direct(duties, time.monotonic())
         self.dispatcher.paused = paused = self.pausing.in_force is not None
         self.controller.direct(paused or self._stopping, duties, time.monotonic())
         draining = {duty.service for duty in duties if duty.reason == "drain"}
@@ -263,9 +263,10 @@ class Run:
 
     def _stepped(self, step: Step) -> None:
         if step.report:
-            self.overview.own = step.report
-            self.contacts.send(step.report)
-            self._reported(step.report)
+            # To the controller a stop is a pause, but operators must not read it as one.
+            self.overview.own = report = replace(step.report, paused=self.dispatcher.paused)
+            self.contacts.send(report)
+            self._reported(report)
         for order in step.orders:
             self.dispatcher.submit(order)
         for decision in step.decisions:
@@ -275,13 +276,11 @@ class Run:
             )
             self.recorder.decided(decision, time.time())
             self._streams.decisions.on_next(decision)
-        self.jobs.advance(self._progress, self.dispatcher.paused, time.time())
-        if self.jobs.duties(time.time()) != self._duties:
+        # Until patterns are matched, a job could finish with services that it has never seen.
+        if self._sampler.queues is not None or not self._settings.has_patterns:
+            self.jobs.advance(self._evidence.progress, self.dispatcher.paused, time.time())
+        if self.jobs.duties(time.time()) != self._evidence.duties:
             self._direct()
-
-    def _progress(self, duty: Duty) -> Progress:
-        """Figures from before a duty was given must not pass for its result."""
-        return Progress() if duty in self._unseen else self.controller.progress(duty)
 
     def _reported(self, report: Report) -> None:
         if report.whole:

@@ -2,6 +2,8 @@ import time
 
 import pytest
 
+from brokers import memory
+from brokers.port import BrokerError
 from shedder.jobs import DrainPlan
 from shedder.views import Conflict, Invalid
 
@@ -31,6 +33,21 @@ async def test_drained_means_nothing_ready_in_flight_or_in_the_outbox(any_fleet,
     await fleet.produce("a", 3)
     await fleet.all_served()
     assert {request.marks["shed_reason"] for request in fleet.served()} == {"drain"}
+
+
+async def test_a_drain_of_everything_is_not_drained_while_queues_cannot_be_listed(
+    fleet, monkeypatch
+):
+    async def refuse(_):
+        raise BrokerError("not allowed")
+
+    monkeypatch.setattr(memory.Connection, "queues", refuse)
+    services = {"orders": {"sla": "2s", "queue": fleet.queue}, "mail.*": {"sla": "2s"}}
+    [a] = await fleet.start("a", services=services)
+    job = await a.jobs.start(DrainPlan())
+    await fleet.reports_pass(a, 4)
+    assert a.jobs.get(job.id).state == "draining"
+    assert "cannot list the queues: not allowed" in a.fleet().problems
 
 
 async def test_a_retry_starts_nothing_and_a_clash_or_a_mistake_is_refused(fleet):

@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from shedder.discovery import DEPART_AFTER
 from shedder.jobs import DrainPlan
 from simulations.proxy import Proxy
 from tests.dispatcher.test_identity import Authority
@@ -58,7 +57,7 @@ async def test_a_departed_site_ages_out(fleet, monkeypatch):
     await join(fleet, "b", ["a"])
     await fleet.meeting("a", "b")
     await fleet.stop("b")
-    assert DEPART_AFTER > 60 and a.fleet().peers
+    assert a.fleet().peers
     monkeypatch.setattr("monitor.links.RECENT", 0.2)
     monkeypatch.setattr("shedder.discovery.DEPART_AFTER", 0.2)
     await fleet.until(lambda: not a.fleet().peers)
@@ -76,7 +75,7 @@ async def test_a_discovered_site_gets_no_login_that_was_not_assigned_to_it(fleet
     assert not a.fleet().peers[0].connected
 
 
-async def test_the_near_helper_is_measured_as_near_ranks_first_and_fills_first(fleet_on):
+async def test_the_near_helper_is_measured_as_near_ranks_first_and_fills_first(fleet_on, no_rules):
     fleet = fleet_on("rabbitmq", "abc")
     with ExitStack() as stack:
         peers = {}
@@ -85,12 +84,13 @@ async def test_the_near_helper_is_measured_as_near_ranks_first_and_fills_first(f
             link = stack.enter_context(Proxy(fleet.access[site].port, rtt))
             peers[site] = fleet.access[site].via(link.port).url
         await fleet.start("b", "c")
-        [a] = await fleet.start("a", peers=peers)
+        [a] = await fleet.start("a", peers=peers, **no_rules)
         await fleet.meeting(*"abc")
         await fleet.until(lambda: [each.site for each in a.nearest("orders")] == ["c", "b"])
         assert a.nearest("orders")[1].rtt >= 0.2  # only the way out is delayed
 
         await fleet.produce("a", 3)
+        await a.jobs.start(DrainPlan())
         await fleet.all_served()
         assert len(fleet.served("c")) == 3
         await fleet["c"].jobs.start(DrainPlan())

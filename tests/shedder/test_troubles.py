@@ -1,9 +1,10 @@
 """Whole fleets under overload, alarms and broker restarts."""
 
+import asyncio
 import threading
 
-from brokers import memory
-from simulations.proxy import Proxy
+import psutil
+
 from simulations.servers.activemq import ActiveMQ
 from tests.shedder.fleet import Fleet, collect
 
@@ -24,41 +25,52 @@ async def test_two_hot_sites_send_each_other_nothing_and_share_an_idle_one(fleet
     assert max(r.services[0].depth or 0 for r in reports if r.member == c.me) <= 3 * 20
 
 
-async def test_another_helper_takes_over_from_one_whose_broker_is_in_alarm(fleet_on):
-    fleet = fleet_on(sites="abc")
+async def test_another_helper_takes_over_from_one_whose_broker_is_in_alarm(
+    fleet_on, rabbitmq_server
+):
+    fleet = fleet_on(sites="ac")
+    fleet.access["b"] = rabbitmq_server.site(fleet.name)
     await fleet.consume("b", count=4)
     a, b, _ = await fleet.start("a", "b", "c", service={"rescue_after": "1s"})
     await fleet.produce("a", 10)
     await fleet.all_served()
 
-    memory.SERVERS[fleet.access["b"].host].alarm = "memory"
-    await fleet.until(lambda: "memory" in (fleet.figures("a", about="b").refusal or ""))
-    await fleet.consume("c", count=4)
-    await fleet.produce("a", 10)
-    await fleet.all_served()
-    assert len(fleet.served("c")) == 10
-    heard = collect(a.reports)
-    await fleet.until(lambda: any(r.member == b.me and r.broker.alarm for r in heard))
-
-
-async def test_five_lost_connections_leave_one_subscription_and_no_more_threads(fleet_on):
-    fleet = fleet_on("activemq")
-    await fleet.consume("b", count=4)
-    await fleet.start("b")
-    with Proxy(fleet.access["a"].port) as link:
-        [a] = await fleet.start("a", broker=fleet.access["a"].via(link.port).section())
-        await fleet.meeting("a", "b")
-        before = lasting_threads()
-        for _ in range(5):
-            connection = a._run.home.broker
-            link.reset()
-            await connection.lost()
-            await fleet.until(lambda old=connection: a._run.home.broker not in (None, old))
+    await asyncio.to_thread(rabbitmq_server.alarm, True)
+    try:
+        await fleet.until(lambda: "memory" in (fleet.figures("a", about="b").refusal or ""))
+        await fleet.consume("c", count=4)
         await fleet.produce("a", 10)
         await fleet.all_served()
-        assert not a.refusals.counts["b", "replayed"]  # as a second subscription would cause
-        await fleet.until(lambda: lasting_threads() <= before + 2)  # parcels have a connection
-        await fleet.stop("a")
+        assert len(fleet.served("c")) == 10
+        heard = collect(a.reports)
+        await fleet.until(lambda: any(r.member == b.me and r.broker.alarm for r in heard))
+    finally:
+        await asyncio.to_thread(rabbitmq_server.alarm, False)
+
+
+async def test_five_broker_restarts_leave_no_more_connections_or_threads(fleet_on):
+    fleet = fleet_on("activemq")
+    server = fleet.access["a"].server
+    await fleet.consume("b", count=4)
+    a, _ = await fleet.start("a", "b")
+    before = connections_to(fleet.access["a"].port), lasting_threads()
+    await fleet.clients.pop("a").close()
+    for _ in range(5):
+        server.kill()
+        await fleet.until(lambda: not a.ready)
+        await asyncio.to_thread(server.start)
+        await fleet.until(lambda: a.ready)
+
+    await fleet.client("a")
+    await fleet.until(lambda: fleet["b"].fleet().peers[0].connected)
+    await fleet.until(lambda: (connections_to(fleet.access["a"].port), lasting_threads()) == before)
+    await fleet.produce("a", 10)
+    await fleet.all_served()
+    assert not a.refusals.counts["b", "replayed"]  # as a second subscription would cause
+
+
+def connections_to(port):
+    return sum(bool(c.raddr) and c.raddr.port == port for c in psutil.Process().net_connections())
 
 
 def lasting_threads():
