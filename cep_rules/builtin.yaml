@@ -70,6 +70,7 @@ rules:
 - alert: FleetHot
   expr: >-
     avg by (service) (wait > bool sla) > $hot_sites
+    and count by (service) (wait) > 1
     unless max by (service) (room) >= $real_room
   action: hold
 

@@ -31,10 +31,14 @@ class Ages:
                 cohorts[0][1] = -gone
 
     def _coarsen(self) -> None:
-        # Each pair keeps its later time, so that no request is thought older than it is.
-        old = list(self._cohorts)
-        pairs = (old[index : index + 2] for index in range(0, len(old), 2))
-        self._cohorts = deque([pair[-1][0], sum(count for _, count in pair)] for pair in pairs)
+        """Merge neighbours into their later time, so that none is thought older than it is."""
+        head, *rest = self._cohorts
+        width = (rest[-1][0] - head[0]) / (MOST_COHORTS // 2) or 1.0
+        merged: dict[float, list[float]] = {}
+        for at, count in rest:
+            cohort = merged.setdefault(at // width, [at, 0.0])
+            cohort[0], cohort[1] = at, cohort[1] + count
+        self._cohorts = deque([head, *merged.values()])
 
     def head(self, now: float) -> float:
         return now - self._cohorts[0][0] if self._cohorts else 0.0

@@ -93,7 +93,7 @@ class Errand:
     """A duty, and how far it has got."""
 
     def __init__(self, duty: Duty, now: float) -> None:
-        self.duty = duty
+        self.duty, self.since = duty, now
         self.throttle = Throttle(duty.rate, now)
         self.moved = 0
         self.blocked: str | None = None
@@ -149,7 +149,7 @@ class Errand:
     ) -> Progress:
         remaining: int | None = None
         if self.duty.reason == "drain":
-            if (held := queue.held) is not None:
+            if (held := queue.held) is not None and depths["queue"] is not None:
                 remaining = held + (depths["deferred"] or 0) + unsettled
         elif (depth := depths[self.duty.source]) is not None:
             remaining = self._left(depth) + unsettled

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
-from shedder.peers import Offer
+from shedder.books import Books
+from shedder.peers import Offer, Peers, grant_life
 
 # Helpers within this factor of each other's price share the work, so that none idles.
 SAME_PRICE = 1.3
@@ -20,6 +22,18 @@ class Helper:
     on_way: int = 0
     max_bytes: int | None = None
 
+    @classmethod
+    def of(cls, offer: Offer, my_run: str, books: Books, peers: Peers, now: float) -> Self:
+        run = offer.member.run
+        helper = cls(offer, peers.price(offer.member.site), on_way=books.on_way(run))
+        grant = next((each for each in offer.figures.grants if each.run == my_run), None)
+        live = now - offer.heard.at <= grant_life(offer.heard.report.every)
+        # A limit in bytes is not cumulative, so it is spent one order at a time.
+        if grant and live and (grant.bytes is None or not helper.on_way):
+            helper.credit = max(grant.credit - books.charged(run), 0)
+            helper.max_bytes = grant.bytes
+        return helper
+
     @property
     def site(self) -> str:
         return self.offer.member.site
@@ -33,6 +47,18 @@ class Helper:
         spare = figures.capacity - (figures.arrival_rate or 0.0)
         waiting = (figures.depth or 0) + self.on_way
         return max(min(int(spare * STEADY * figures.sla) - waiting, self.credit), 0)
+
+
+def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float) -> str | None:
+    """Why that site cannot be asked at all."""
+    site = offer.member.site
+    if allowed is not None and site not in allowed:
+        return "not among the service's sites"
+    if offer.heard.stale(now):
+        return "its reports have stopped"
+    if offer.figures.refusal:
+        return offer.figures.refusal
+    return None if site in peers.links else "its broker cannot be reached"
 
 
 def shortlist(helpers: Sequence[Helper], count: int) -> list[Helper]:

@@ -12,9 +12,9 @@ from shedder import grants
 from shedder.books import Books, Entry
 from shedder.demands import Demand, Errand, Overload, second_chances
 from shedder.duty import Duty, Progress
-from shedder.helpers import Helper, shortlist, split
-from shedder.peers import Offer, Peers, grant_life
-from shedder.throttle import Backoff, Throttle
+from shedder.helpers import Helper, shortlist, split, unfit
+from shedder.peers import Peers
+from shedder.throttle import Backoffs, Throttle
 
 LONGEST_BACKOFF = 30.0
 
@@ -48,9 +48,10 @@ class Planner:
         self.problem: str | None = None  # why requests were last left at home
         self._ids = ids
         self._side: dict[Source, int | None] = dict.fromkeys(("dead_letters", "deferred", "parked"))
+        self._seen_at: dict[Source, float] = {}
         self._overload = Overload()
         self._throttle = Throttle(service.max_rate, 0.0)
-        self._backoffs: dict[tuple[str, str], Backoff] = {}  # by source (or any) and target
+        self._backoffs = Backoffs()  # by target, or by source and target
         # After a hand-back, nothing is taken until consumers have served this far.
         self._stuck: tuple[float, str] | None = None
 
@@ -62,8 +63,17 @@ class Planner:
     def draining(self) -> bool:
         return any(errand.duty.reason == "drain" for errand in self.errands.values())
 
-    def saw(self, source: Source, sample: Sample) -> None:
-        self._side[source] = 0 if sample.missing else sample.depth
+    def saw(self, source: Source, sample: Sample, now: float) -> None:
+        self._seen_at[source] = now
+        if source != "queue":
+            self._side[source] = 0 if sample.missing else sample.depth
+
+    def _depths_for(self, errand: Errand) -> dict[Source, int | None]:
+        """Figures from before a duty was given must not pass for its result."""
+        return {
+            source: depth if self._seen_at.get(source, -inf) >= errand.since else None
+            for source, depth in self.depths.items()
+        }
 
     def direct(self, duties: Sequence[Duty], now: float) -> None:
         self.errands = {d.id: self.errands.get(d.id) or Errand(d, now) for d in duties}
@@ -75,7 +85,7 @@ class Planner:
         everything = duty.reason == "drain"
         entries = [e for e in self.books.entries.values() if everything or e.purpose == duty.id]
         unsettled = sum(entry.taken - entry.settled for entry in entries)
-        return errand.progress(self.queue, self.depths, unsettled, bool(entries))
+        return errand.progress(self.queue, self._depths_for(errand), unsettled, bool(entries))
 
     def moved(self, moved: Moved, now: float) -> None:
         entry = self.books.record(moved)
@@ -93,11 +103,11 @@ class Planner:
         elif moved.outcome == "done":
             self._done(entry, errand, moved, now)
         elif moved.outcome == "rescued":
-            self._back_off("", entry.target, moved.problem or "a parcel got no receipt", now)
+            self._back_off(entry.target, moved.problem or "a parcel got no receipt", now)
             if errand and errand.duty.reason == "drain":
                 errand.moved -= moved.count
         elif moved.outcome == "delivered":
-            self._backoffs.pop(("", entry.target), None)
+            self._backoffs.succeed(entry.target)
             if entry.order.to == "deferred":
                 self._side["deferred"] = (self._side["deferred"] or 0) + moved.count
 
@@ -118,27 +128,23 @@ class Planner:
             exhausted = not (entry.taken or done.count or done.problem)
             errand.looked_at(inf if exhausted else done.count)
         self.problem = done.problem
+        route = order.source, entry.target
         replaying = order.reason == "replay" and not done.problem
         if done.stuck and order.source == "queue":
             self._stuck = self.queue.served + order.count, done.problem or "the head is stuck"
         elif done.count > entry.taken and not replaying:
             why = done.problem or "the requests at the head may not go there"
-            self._back_off(order.source, entry.target, why, now)
+            self._back_off(route, why, now)
         elif entry.taken:
-            self._backoffs.pop((order.source, entry.target), None)
+            self._backoffs.succeed(route)
         elif done.problem or (order.source != "queue" and not replaying):
-            self._back_off(order.source, entry.target, done.problem or "none could be taken", now)
+            self._back_off(route, done.problem or "none could be taken", now)
 
-    def _back_off(self, source: str, target: str, why: str, now: float) -> None:
-        step = self.queue.step
-        fresh = Backoff(min(2 * step, 1.0), min(max(self.service.sla, 5.0), LONGEST_BACKOFF))
-        self._backoffs.setdefault((source, target), fresh).fail(why, now)
+    def _back_off(self, key: str | tuple[Source, str], why: str, now: float) -> None:
+        self._backoffs.fail(key, why, min(max(self.service.sla, 5.0), LONGEST_BACKOFF), now)
 
     def _resting(self, source: Source, target: str, now: float) -> str | None:
-        for key in (source, target), ("", target):
-            if (backoff := self._backoffs.get(key)) and now < backoff.until:
-                return backoff.why
-        return None
+        return self._backoffs.why((source, target), now) or self._backoffs.why(target, now)
 
     def pinned(self) -> str | None:
         """Why nothing may be taken from the queue just now."""
@@ -152,7 +158,11 @@ class Planner:
         """`halt` says why nothing at all may move."""
         queue, depths, plan = self.queue, self.depths, Plan()
         self._throttle.rate = self.service.max_rate
-        demands = [d for e in self.errands.values() for d in e.demands(self.me.site, queue, depths)]
+        demands = [
+            demand
+            for errand in self.errands.values()
+            for demand in errand.demands(self.me.site, queue, self._depths_for(errand))
+        ]
         sheds = [alert for alert in alerts if alert.action == "shed"]
         overload = self._overload.demand(sheds, queue, limits.keep, now)
         if overload and not self.draining:
@@ -168,22 +178,22 @@ class Planner:
         wanted: list[Demand] = []
         asked: dict[str, Helper] = {}
         for demand in demands:
-            blocked = halt or (self.pinned() if demand.source == "queue" else None) or held
-            if blocked:
-                state, outcome = "blocked", blocked
+            helpers, refusals = self._helpers(demand, peers, now)
+            chosen = shortlist(helpers, demand.count + demand.soon)
+            if stop := halt or (self.pinned() if demand.source == "queue" else None):
+                state, outcome, refusals = "blocked", stop, []
+            elif held:
+                state, outcome = "blocked", held
+            elif observing:
+                state, outcome = "observing", _would(demand, chosen)
+                wanted.append(demand)
             else:
-                helpers, refusals = self._helpers(demand, peers, now)
-                chosen = shortlist(helpers, demand.count + demand.soon)
-                if observing:
-                    state, outcome = "observing", _would(demand, chosen, refusals)
+                state, outcome, more = self._meet(demand, chosen, peers, limits, plan, now)
+                if more:
                     wanted.append(demand)
-                else:
-                    state, outcome, more = self._meet(demand, chosen, peers, limits, plan, now)
-                    if state == "blocked" and refusals:
-                        outcome += f" ({'; '.join(refusals[:3])})"
-                    if more:
-                        wanted.append(demand)
-                        asked |= {helper.site: helper for helper in chosen}
+                    asked |= {helper.site: helper for helper in chosen}
+            if refusals and state in ("blocked", "observing"):
+                outcome += f" ({'; '.join(refusals[:3])})"
             if errand := self.errands.get(demand.purpose):
                 waiting = demand.count and state in ("blocked", "observing")
                 if waiting or demand.source == errand.duty.source:
@@ -221,31 +231,14 @@ class Planner:
             site = offer.member.site
             if site == self.me.site or (demand.sites and site not in demand.sites):
                 continue
-            if why := self._unfit(offer, peers, now) or self._resting(demand.source, site, now):
+            why = unfit(offer, self.service.sites, peers, now)
+            if why := why or self._resting(demand.source, site, now):
                 refusals.append(f"{site}: {why}")
-                continue
-            run = offer.member.run
-            helper = Helper(offer, peers.price(site), on_way=self.books.on_way(run))
-            grant = next((g for g in offer.figures.grants if g.run == self.me.run), None)
-            if grant and now - offer.heard.at <= grant_life(offer.heard.report.every):
-                helper.credit = max(grant.credit - self.books.charged(run), 0)
-                helper.max_bytes = grant.bytes
-                if grant.bytes is not None and helper.on_way:
-                    helper.credit = 0
-            helpers.append(helper)
+            else:
+                helpers.append(Helper.of(offer, self.me.run, self.books, peers, now))
         if not helpers and not refusals:
             refusals.append("no other site that it may use reports this service")
         return helpers, refusals
-
-    def _unfit(self, offer: Offer, peers: Peers, now: float) -> str | None:
-        site, allowed = offer.member.site, self.service.sites
-        if allowed is not None and site not in allowed:
-            return "not among the service's sites"
-        if offer.heard.stale(now):
-            return "its reports have stopped"
-        if offer.figures.refusal:
-            return offer.figures.refusal
-        return None if site in peers.links else "its broker cannot be reached"
 
     def _meet(
         self,
@@ -339,7 +332,7 @@ class Planner:
         plan.orders.append(order)
 
 
-def _would(demand: Demand, helpers: Sequence[Helper], refusals: Sequence[str]) -> str:
+def _would(demand: Demand, helpers: Sequence[Helper]) -> str:
     sites = ", ".join(helper.site for helper in helpers if helper.offer.figures.room)
-    where = f" to {sites}" if sites else f" ({'; '.join(refusals[:3])})" if refusals else ""
-    return f"in observe mode; acting, it would move {demand.count}{where}"
+    where = f"to {sites}" if sites else "once a site had room"
+    return f"in observe mode; acting, it would move {demand.count} {where}"

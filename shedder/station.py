@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from config.settings import Service
-from model import Alert, Decision, Echoed, Member, Sample, ServiceReport
+from model import Alert, Decision, Echoed, Member, Sample, ServiceReport, Source
 from monitor.estimate import Estimator
 from shedder import grants
 from shedder.peers import Peers
@@ -25,6 +25,9 @@ class Look(NamedTuple):
     dead_letters: Sample | None = None
     deferred: Sample | None = None
     parked: Sample | None = None
+
+
+SOURCES: tuple[Source, ...] = ("queue", "dead_letters", "deferred", "parked")
 
 
 def period(sla: float) -> float:
@@ -62,12 +65,10 @@ class Station:
     def sampled(self, look: Look, now: float) -> None:
         self.sampled_at, self.fresh = now, True
         self.queue.observe(look.queue, now)
-        if look.dead_letters:
-            self.planner.saw("dead_letters", look.dead_letters)
-        if look.parked:
-            self.planner.saw("parked", look.parked)
+        for source, sample in zip(SOURCES, look, strict=True):
+            if sample:
+                self.planner.saw(source, sample, now)
         if look.deferred:
-            self.planner.saw("deferred", look.deferred)
             self._deferred_age = look.deferred.head_age
 
     def echoed(self, echoed: Echoed) -> None:

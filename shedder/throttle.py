@@ -1,8 +1,10 @@
 """Two brakes: a steady rate, and a pause that grows while something keeps failing."""
 
+from collections.abc import Hashable
 from math import inf
 
 BURST = 0.5  # seconds of unused rate that may be caught up
+FIRST_PAUSE = 0.5
 
 
 class Throttle:
@@ -25,14 +27,22 @@ class Throttle:
             self._tokens -= count
 
 
-class Backoff:
-    def __init__(self, first: float, longest: float) -> None:
-        self._pause, self._longest = first, longest
-        self.until = -inf
-        self.why = ""
+class Backoffs:
+    """Pauses by key. Each failure after a pause doubles it, and a success ends it."""
 
-    def fail(self, why: str, now: float) -> None:
-        self.why = why
-        if now >= self.until:
-            self.until = now + self._pause
-            self._pause = min(2 * self._pause, self._longest)
+    def __init__(self) -> None:
+        self._pauses: dict[Hashable, tuple[float, float, str]] = {}  # until, length, why
+
+    def fail(self, key: Hashable, why: str, longest: float, now: float) -> None:
+        until, length, _ = self._pauses.get(key, (-inf, FIRST_PAUSE / 2, ""))
+        if now >= until:
+            length = min(2 * length, longest)
+            until = now + length
+        self._pauses[key] = until, length, why
+
+    def succeed(self, key: Hashable) -> None:
+        self._pauses.pop(key, None)
+
+    def why(self, key: Hashable, now: float) -> str | None:
+        until, _, why = self._pauses.get(key, (-inf, 0.0, ""))
+        return why if now < until else None
