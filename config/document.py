@@ -33,11 +33,14 @@ class Document:
         self._lines: dict[Keys, int] = {}
         self._anchors: dict[str, tuple[object, int]] = {}
         self._values = 0
+        content = self._bytes()
         try:
-            self.data = self._read(yaml.parse(self._bytes(), Loader=yaml.CSafeLoader))
+            self.data = self._read(yaml.parse(content, Loader=yaml.CSafeLoader))
         except yaml.MarkedYAMLError as error:
             # The parser's own text quotes the line, which may hold a password.
             hint = next((f"; {h}" for sign, h in _HINTS.items() if sign in str(error.problem)), "")
+            if "\N{NO-BREAK SPACE}".encode() in content:
+                hint = "; the file has no-break spaces, which YAML does not take for spaces"
             mark = error.problem_mark
             if "simple key" in str(error.context) or "quoted scalar" in str(error.context):
                 mark = error.context_mark

@@ -2,7 +2,8 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
+from unicodedata import normalize
 
 from pydantic import (
     AfterValidator,
@@ -19,17 +20,19 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True
     )
+    empty_means_default: ClassVar[bool] = True
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_means_default(cls, data: object) -> object:
-        if not isinstance(data, dict):
+    def _drop_empty(cls, data: object) -> object:
+        if not (isinstance(data, dict) and cls.empty_means_default):
             return data
         optional = {f.alias or name for name, f in cls.model_fields.items() if not f.is_required()}
         return {k: v for k, v in data.items() if v is not None or k not in optional}
 
 
 def _name(text: str) -> str:
+    text = normalize("NFC", text)  # so that every site spells an accent the same way
     if not re.fullmatch(r"\w[\w.-]{0,62}", text):
         raise ValueError("expected a name of up to 63 letters, digits, dots, dashes or underscores")
     return text

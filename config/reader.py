@@ -1,5 +1,6 @@
 """The one reader for every YAML file that users write."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -40,7 +41,11 @@ def read_document(
     document = Document(Path(path))
     problems, data = list(document.problems), _wanted(document.data, model)
     if environ is not None:
-        data = expand(data, environ, lambda why, at: problems.append(document.problem(why, *at)))
+        secrets = document.path.with_suffix(".env")
+        hint = f"; to load {secrets.name}: set -a; . {secrets.absolute()}" * os.path.isfile(secrets)
+        data = expand(
+            data, environ, lambda why, at: problems.append(document.problem(why + hint, *at))
+        )
     try:
         value = model.model_validate(data, context={"folder": document.path.absolute().parent})
     except ValidationError as error:

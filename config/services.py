@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from config.fields import ONE_OR_MORE, Name, Section
 from config.units import ABOVE_ZERO, Duration, Rate
@@ -20,6 +20,9 @@ _NOT_REQUESTS = re.compile(
 
 
 class Defaults(Section):
+    # A `mode:` left empty must not turn into act, nor `sites:` into any site.
+    empty_means_default = False
+
     sla: Annotated[Duration, ABOVE_ZERO] = 0.0
     mode: Literal["act", "observe"] = "act"
     max_hops: int = Field(default=2, ge=0, le=100)
@@ -33,6 +36,13 @@ class Defaults(Section):
     exact_waits: bool = False
     priority_boost: int = Field(default=0, ge=0, le=255)
     rescue_after: Annotated[Duration, ABOVE_ZERO] = 30.0
+
+    @field_validator("sites")
+    @classmethod
+    def _not_left_empty(cls, sites: object, info: ValidationInfo) -> object:
+        if sites is None and info.context:
+            raise ValueError("needs a value")
+        return sites
 
 
 class Service(Defaults):

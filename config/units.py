@@ -61,7 +61,7 @@ def show_duration(seconds: float) -> str:
     for unit in "dhm":
         if abs(seconds) >= 2 * _SECONDS[unit]:
             return f"{round(seconds / _SECONDS[unit], 1):g}{unit}"
-    return f"{seconds * 1000:.0f}ms" if 0 < abs(seconds) < 1 else f"{round(seconds, 1):g}s"
+    return f"{round(seconds * 1000)}ms" if 0 < abs(seconds) < 1 else f"{round(seconds, 1):g}s"
 
 
 def _written_as(parse: Callable[[str], float]) -> BeforeValidator:

@@ -1,15 +1,19 @@
 """How the commands find the agent and talk to it."""
 
+import json
 import os
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
-import httpx
-
+from config.contact import listen_url, load_contact
 from console.options import SITE_FILE
 from console.output import Failure
 
 DEFAULT_URL = "http://127.0.0.1:8480"
+TIMEOUT = 30.0
 
 
 class Client:
@@ -33,52 +37,45 @@ class Client:
         return self._call("DELETE", path, query)
 
     def _call(self, method: str, path: str, query: dict[str, Any], body: object = None) -> Any:
-        def send() -> httpx.Response:
-            return httpx.request(
-                method,
-                f"{self.url}/v1/{path}",
-                params=_given(query),
-                json=body,
-                headers={b"Authorization": f"Bearer {self._token}".encode()} if self._token else {},
-                timeout=httpx.Timeout(30, connect=5),
-                # Loading certificates is slow, and a proxy would see the token in clear.
-                verify=self.url.startswith("https:"),
-                trust_env=self.url.startswith("https:"),
+        target = f"/v1/{path}?{urlencode(_given(query), errors='replace')}"
+        status, answer = self._send(method, target, body)
+        if status == 401 and self._file and (token := token_of(self._file)):
+            self._token = token
+            status, answer = self._send(method, target, body)
+        if status == 401:
+            raise Failure(
+                f"The agent at {self.url} needs its token: "
+                "give --config with its settings, or set SHEDDER_TOKEN."
             )
+        if status >= 300:
+            detail = answer.get("detail") if isinstance(answer, dict) else None
+            kind = NoAnswer if status == 503 else Failure
+            raise kind(str(detail or f"{self.url} answered {status}."))
+        return answer
 
+    def _send(self, method: str, target: str, body: object) -> tuple[int, Any]:
+        """http.client starts quickest, and takes the token through no proxy and no redirect."""
+        headers = {"Authorization": f"Bearer {self._token}".encode()} if self._token else {}
         try:
-            response = send()
-            if response.status_code == 401 and (token := self._own_token()):
-                self._token = token
-                response = send()
-            answer = response.json()
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            url = urlsplit(self.url)
+            kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+            with closing(kind(url.netloc, timeout=TIMEOUT)) as connection:
+                content = None if body is None else json.dumps(body)
+                connection.request(method, url.path + target, content, headers)
+                response = connection.getresponse()
+                return response.status, json.load(response)
+        except (OSError, HTTPException) as error:
             raise NoAnswer(
                 f"No answer from an agent at {self.url}: {error}. "
                 "Start it with `shedder run`, or point at it with --config or --url."
             ) from None
         except ValueError:
-            raise Failure(f"What answers at {self.url} is not a Shedder agent.") from None
-        if response.status_code == 401:
-            raise Failure(
-                f"The agent at {self.url} needs its token: "
-                "give --config with its settings, or set SHEDDER_TOKEN."
-            )
-        if response.is_error:
-            detail = answer.get("detail") if isinstance(answer, dict) else None
-            kind = NoAnswer if response.status_code == 503 else Failure
-            raise kind(str(detail or f"{self.url} answered {response.status_code}."))
-        return answer
+            raise Failure(f"{self.url} is not the address of a Shedder agent.") from None
 
     def _address(self) -> str:
         if self._file is None:
             return DEFAULT_URL
-        from config.contact import listen_url
-
         return listen_url(self._file)
-
-    def _own_token(self) -> str | None:
-        return token_of(self._file) if self._file else None
 
 
 class NoAnswer(Failure):
@@ -86,7 +83,6 @@ class NoAnswer(Failure):
 
 
 def token_of(file: Path) -> str | None:
-    from config.contact import load_contact
     from shedder.state import StateError, stored_token
 
     contact = load_contact(file)

@@ -11,7 +11,9 @@ from console.output import Failure, complain, listing, moment, print_json, say
 
 Services = Annotated[list[str] | None, typer.Argument(help="Default: every service.")]
 To = Annotated[list[str] | None, typer.Option(metavar="SITE", help="Only to these sites.")]
-Rate = Annotated[str | None, typer.Option(help="At most this fast, such as 200/s.")]
+Rate = Annotated[
+    str | None, typer.Option(help="At most this fast, such as 200/s. In a drain, for each service.")
+]
 ListFlag = Annotated[bool, typer.Option("--list", help="List them, and start nothing.")]
 Cancel = Annotated[str | None, typer.Option(metavar="ID", help="Cancel this one.")]
 

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from config import parse_duration
 from console.output import Failure, printable
 
 SITE_FILE = Path("site.yaml")
@@ -51,8 +52,6 @@ def names(values: list[str] | None) -> list[str]:
 
 def past_time(text: str, now: Callable[[], float] = time.time) -> float:
     """A time that has been: so long ago, the latest such time of day, or a date and time."""
-    from config import parse_duration
-
     try:
         if text[:4].isdigit() and text[4:5] == "-":
             return datetime.fromisoformat(text).timestamp()

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from config import show_duration
+
 STYLES = {
     **dict.fromkeys(["ok", "drained", "ended"], "green"),
     **dict.fromkeys(["helping", "scheduled", "idle"], "cyan"),
@@ -90,8 +92,6 @@ def print_json(value: object) -> None:
 
 
 def span(seconds: float | None) -> str | None:
-    from config import show_duration
-
     return None if seconds is None else show_duration(seconds)
 
 

@@ -14,7 +14,7 @@ from shedder.agent import Agent
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[object]])
 
 
-class Refusal(msgspec.Struct):
+class Error(msgspec.Struct):
     detail: str
 
 
@@ -71,7 +71,7 @@ class Routes:
     def describe(self, document: dict[str, Any]) -> None:
         for (path, method), types in self._answers.items():
             (refusal, *schemas), components = msgspec.json.schema_components(
-                [Refusal, *types.values()], ref_template="#/components/schemas/{name}"
+                [Error, *types.values()], ref_template="#/components/schemas/{name}"
             )
             document["components"]["schemas"].update(components)
             operation = document["paths"][path][method]

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 
 from config.urls import is_loopback
 from console.api import changes, looks
-from console.api.answers import Refusal
+from console.api.answers import Error
 from console.api.guard import Guard
 from console.metrics import Metrics
 from shedder.agent import Agent
@@ -86,7 +86,7 @@ def _probe(good: bool, otherwise: str) -> Response:
 
 
 async def _refuse(status: int, _: Request, error: Exception) -> Response:
-    return Response(json.encode(Refusal(str(error))), status, media_type="application/json")
+    return Response(json.encode(Error(str(error))), status, media_type="application/json")
 
 
 async def _wrong_input(request: Request, error: Exception) -> Response:

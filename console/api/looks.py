@@ -13,6 +13,7 @@ from console.api.answers import Routes, ThisAgent
 from console.api.changes import find
 from console.overview import Overview, overview
 from console.why import Explanation, explain
+from dispatcher.refusals import Refusal
 from model import Alert
 from shedder.history import Decided, Point
 from shedder.jobs import Job
@@ -150,3 +151,9 @@ async def reconcile(agent: ThisAgent, since: Day = None, until: Day = None) -> R
 async def changes(agent: ThisAgent, since: Epoch = None) -> list[Change]:
     """What operators changed, when and why."""
     return await agent.audit(since or 0)
+
+
+@routes.add("GET", "/refusals")
+async def refusals(agent: ThisAgent) -> list[Refusal]:
+    """The latest reports, parcels and receipts that were turned down, with sender and reason."""
+    return list(reversed(agent.refusals.recent))

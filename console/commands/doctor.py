@@ -16,7 +16,7 @@ from console.output import STYLES, print_json, say
 
 
 def doctor(file: SiteFile = SITE_FILE, as_json: JsonFlag = False, url: Url = None) -> None:
-    """Check the live set-up, and print the cure for each finding. It changes nothing.
+    """Check the live set-up, and print the cure for each finding. It touches no request.
 
     Exits 1 if it finds a problem. Warnings alone leave the exit status at 0.
     """

@@ -47,7 +47,7 @@ def ledger(
         as_json,
         "Nothing has moved in that time.",
         [*_NAMES, *(">" + name.replace("_", " ") for name in _COUNTS)],
-        lambda entry: [entry[key] for key in _NAMES + _COUNTS],
+        lambda entry: [entry[key] or None for key in _NAMES + _COUNTS],
     )
 
 

@@ -11,9 +11,13 @@ def pause(
     url: Url = None,
 ) -> None:
     """Stop all movement at once, drains and replays too. It lasts until `shedder resume`."""
-    answer = Client(config, url).post("pause", fleet=fleet, reason=reason)
+    order(Client(config, url), "pause", fleet, reason, as_json)
+
+
+def order(client: Client, action: str, fleet: bool, reason: str, as_json: bool) -> None:
+    answer = client.post(action, fleet=fleet, reason=reason)
     if as_json:
         print_json(answer)
-        return
-    told = ", and told the fleet: `shedder status` shows who has heard" if fleet else ""
-    say(f"Paused {answer['by']}{told}.")
+    else:
+        told = ", and told the fleet: `shedder status` shows who has heard" if fleet else ""
+        say(f"{action.capitalize()}d {answer['by']}{told}.")

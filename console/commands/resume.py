@@ -1,6 +1,6 @@
 from console.client import Client
+from console.commands.pause import order
 from console.options import Config, FleetFlag, JsonFlag, Reason, Url
-from console.output import print_json, say
 
 
 def resume(
@@ -11,8 +11,4 @@ def resume(
     url: Url = None,
 ) -> None:
     """Let movement go on after a pause."""
-    answer = Client(config, url).post("resume", fleet=fleet, reason=reason)
-    if as_json:
-        print_json(answer)
-        return
-    say(f"Resumed {answer['by']}{', and told the fleet' if fleet else ''}.")
+    order(Client(config, url), "resume", fleet, reason, as_json)

@@ -1,4 +1,4 @@
-"""Checks of a live set-up. None of them takes, sends or creates anything."""
+"""Checks of a live set-up. They take and send nothing, and create only the agent's own outbox."""
 
 from typing import Literal
 

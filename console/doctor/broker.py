@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 from brokers.connect import connect
-from brokers.port import Broker, BrokerError
+from brokers.port import Broker, BrokerError, Refused
 from config import Service, Settings, did_you_mean
 from config.services import is_pattern
 from config.settings import BrokerSettings
@@ -16,6 +17,7 @@ from console.doctor import Finding
 from model import Sample, names
 
 LARGE_PREFETCH = 250
+_PERMIT = "Set up the broker and this login as in docs/rabbitmq.md or docs/activemq.md."
 _CHECK_ADDRESS = "Check the address, the login, the certificates and the firewall"
 
 
@@ -60,7 +62,7 @@ async def _home(settings: Settings) -> list[Finding]:
         await _examine(settings, broker, findings)
     except BrokerError as error:
         what = f"The broker would not answer: {error}"
-        findings.append(Finding("problem", what, "Give this login the documented permissions."))
+        findings.append(Finding("problem", what, _PERMIT))
     finally:
         await broker.close()
     return findings
@@ -72,10 +74,12 @@ async def _examine(settings: Settings, broker: Broker, findings: list[Finding]) 
     with suppress(BrokerError):
         queues = await broker.queues()
     services = settings.resolve(queues)
-    own = [names.outbox(settings.agent)]
+    outbox = names.outbox(settings.agent)
+    own = [outbox]
     own += [name(s.queue) for s in services.values() for name in (names.parked, names.deferred)]
     if isinstance(broker, Examinable):
         findings += [Finding("problem", *each) for each in await broker.findings(services, own)]
+    findings += await _permissions(broker, outbox)
     findings += [
         Finding("warning", f"No queue matches '{pattern}'.", "Correct the pattern, or remove it.")
         for pattern in filter(is_pattern, settings.services)
@@ -85,10 +89,32 @@ async def _examine(settings: Settings, broker: Broker, findings: list[Finding]) 
         cure = "Free memory or disk on the broker. Until then this site takes no work from others."
         findings.append(Finding("problem", f"The broker is blocking publishers: {alarm}", cure))
     watched = {queue for s in services.values() for queue in (s.queue, s.dead_letters) if queue}
-    samples = await broker.sample(sorted(watched))
+    samples = await broker.sample([outbox, *sorted(watched)])
+    if (samples[outbox].max_length, samples[outbox].max_bytes) != (None, None):
+        what = f"A policy caps {outbox}, so moving stops whenever that is full."
+        findings.append(Finding("warning", what, f"Keep the policy off '{names.PREFIX}' queues."))
     for name, service in services.items():
         findings += examine_queue(name, service, samples, queues)
     findings += _shared_dead_letters(services)
+    findings += [
+        Finding("warning", f"Some figures are unknown: {problem}", _PERMIT)
+        for problem in sorted({s.problem for s in samples.values() if s.problem and not s.missing})
+    ]
+
+
+async def _permissions(broker: Broker, outbox: str) -> list[Finding]:
+    """Brokers show permissions only to administrators, so try what an agent does first."""
+    attempts = {
+        "listen for reports": partial(broker.listen, names.HEALTH, lambda _: None),
+        "declare the outbox": partial(broker.declare, outbox),
+    }
+    findings = []
+    for what, attempt in attempts.items():
+        try:
+            await attempt()
+        except Refused as refusal:
+            findings.append(Finding("problem", f"Cannot {what}: {refusal}", _PERMIT))
+    return findings
 
 
 def examine_queue(

@@ -7,11 +7,13 @@ import * as panels from "./panels.js";
 
 const POLL_MS = 1000;
 const RATE_SECONDS = 5;
+const LEDGER_SECONDS = 3;
 
 let services = [];
 let chosen = null;
 let charted = { service: null, lines: new Map() };
-const totals = []; // [time, what each pair of sites had sent], oldest first
+const totals = []; // [time, what each flow had sent], oldest first
+let ledger = { at: 0, entries: [] };
 let wake = () => {};
 
 const get = (path, query = {}) => call(`v1/${path}?${new URLSearchParams(query)}`);
@@ -19,20 +21,24 @@ const get = (path, query = {}) => call(`v1/${path}?${new URLSearchParams(query)}
 // A standby, or an agent whose state is out of reach, can still show the rest.
 const orNone = (answer) => answer.catch((error) => (error.status === 503 ? [] : Promise.reject(error)));
 
+// Reports give running totals, and only while a move lasts; the ledger remembers the rest.
 function flowsOf(fleet) {
   const pairs = new Map();
-  for (const { sender, receiver, sent } of fleet.flows) {
+  const pair = ({ sender, receiver }) => {
     const key = `${sender} ${receiver}`;
-    pairs.set(key, { sender, receiver, sent: sent + (pairs.get(key)?.sent ?? 0) });
-  }
-  totals.push([fleet.at, pairs]);
+    return pairs.get(key) ?? pairs.set(key, { sender, receiver, rate: 0, today: null }).get(key);
+  };
+  const name = (flow) => `${flow.sender} ${flow.receiver} ${flow.service}`;
+  totals.push([fleet.at, new Map(fleet.flows.map((flow) => [name(flow), flow.sent]))]);
   while (totals.length > 2 && fleet.at - totals[0][0] > RATE_SECONDS) totals.shift();
-  const [then, before] = totals[0];
-  for (const [key, flow] of pairs) {
-    const added = Math.max(0, flow.sent - (before.get(key)?.sent ?? 0));
-    flow.rate = fleet.at > then ? added / (fleet.at - then) : null;
+  for (const flow of fleet.flows) {
+    const [then, before] = totals.find(([, sent]) => sent.has(name(flow)));
+    pair(flow).rate += Math.max(0, flow.sent - before.get(name(flow))) / (fleet.at - then) || 0;
   }
-  return [...pairs.values()].sort((a, b) => b.rate - a.rate || b.sent - a.sent);
+  for (const entry of ledger.entries) {
+    if (entry.sender !== entry.receiver) pair(entry).today += entry.moved + entry.admitted;
+  }
+  return [...pairs.values()].sort((a, b) => b.rate - a.rate || b.today - a.today);
 }
 
 function plot(site, at, wait) {
@@ -66,6 +72,10 @@ async function refresh() {
     orNone(get("decisions")),
     orNone(get("drains")),
   ]);
+  if (fleet.at - ledger.at > LEDGER_SECONDS) {
+    const since = new Date(fleet.at * 1000).toISOString().slice(0, 10);
+    ledger = { at: fleet.at, entries: await orNone(get("ledger", { since })) };
+  }
   services = fleet.services;
   chosen ??= services[0]?.name;
   panels.showHeader(fleet);

@@ -28,7 +28,7 @@ export function showHeader(fleet) {
     `${plural(fleet.sites, "site")} · ${plural(fleet.services, "service")} · ${late || "none"} late`;
   document.title = `${late ? `(${late} late) ` : ""}${siteName(fleet)} · Shedder`;
   $("#resume").hidden = !fleet.sites.some((site) => site.state === "paused") && !fleet.pause;
-  $("#pause").hidden = Boolean(fleet.pause);
+  $("#pause").hidden = Boolean(fleet.pause?.fleet);
   const notices = fleet.problems.map((problem) => ["problem", problem]);
   if (fleet.standby) notices.push(["helping", "This agent is the standby."]);
   if (fleet.pause) {
@@ -45,6 +45,7 @@ export function showNotices(notices) {
 export function showSites(sites) {
   // In a large fleet, those that need attention must not be below the fold.
   const calmLast = (a, b) => (a.state === "ok") - (b.state === "ok");
+  $("#sites").classList.toggle("crowded", sites.length > 12);
   panel("#sites", sites.length > 6 ? sites.toSorted(calmLast) : sites, "No reports yet.", (sorted) =>
     sorted.map((site) => {
       const worst = site.state === "silent" ? null : site.services[0];
@@ -54,12 +55,13 @@ export function showSites(sites) {
         `${count(site.depth)} ready`,
         ...(rtt == null ? [] : [`${span(rtt)} away`]),
       ];
+      const note = site.problem ?? figures?.join(" · ") ?? "No services.";
       return el(
         "article",
-        { class: `site ${site.state}` },
+        { class: `site ${site.state}`, title: note },
         el("div", {}, el("b", {}, siteName(site)), pill(site.state)),
         worst && gauge(worst),
-        el("p", {}, site.problem ?? figures?.join(" · ") ?? "No services."),
+        el("p", {}, note),
       );
     }),
   );
@@ -97,15 +99,15 @@ export function showDetail(sites) {
 }
 
 export function showFlows(flows) {
-  const fastest = Math.max(1, ...flows.map(({ rate }) => rate ?? 0));
+  const fastest = Math.max(1, ...flows.map(({ rate }) => rate));
   const row = (flow) => [
     clipped(`${flow.sender} → ${flow.receiver}`),
-    el("meter", { value: (flow.rate ?? 0) / fastest, "aria-label": "Share of the fastest flow" }),
+    el("meter", { value: flow.rate / fastest, "aria-label": "Share of the fastest flow" }),
     count(flow.rate),
-    count(flow.sent),
+    count(flow.today),
   ];
-  panel("#flows", flows, "Nothing has moved.", () => [
-    table(["Between", "", ">Now/s", ">Sent"], flows.slice(0, MOST_ENTRIES).map(row)),
+  panel("#flows", flows, "Nothing is moving, and nothing has moved here today.", () => [
+    table(["Between", "", ">Now/s", ">Today"], flows.slice(0, MOST_ENTRIES).map(row)),
   ]);
 }
 

@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from unicodedata import normalize
 from urllib.parse import quote
 
 import pytest
@@ -116,10 +117,10 @@ def test_a_password_may_be_written_with_url_characters():
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8", "\r\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")]
 )
-def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
+def test_a_file_saved_another_way_reads_the_same(tmp_path, encoding, newline):
     path = Path(shutil.copy(HERE / "site.yaml", tmp_path))
     clean = load_settings(path, ENVIRON)
-    path.write_text(path.read_text("utf-8"), encoding, newline=newline)
+    path.write_text(normalize("NFD", path.read_text("utf-8")), encoding, newline=newline)
     assert load_settings(path, ENVIRON) == clean
 
 

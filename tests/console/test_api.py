@@ -3,8 +3,13 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 
+from config import Settings
+from console.api.app import describe
+from console.server import serving
+from shedder.agent import Agent
 from tests.waiting import until
 
 
@@ -61,6 +66,19 @@ async def test_a_scheduled_drain_is_recorded_and_blocks_an_overlapping_one(londo
     assert (await london.http.post("/v1/drains", json={})).status_code == 409
     assert (await london.http.delete(f"/v1/replays/{drain['id']}")).status_code == 404
     assert [each["reason"] for each in await london.get("/v1/changes")] == ["new disks"]
+
+
+async def test_an_agent_that_is_not_active_answers_or_says_why_not(tmp_path):
+    site = {"site": "a", "broker": "memory://a", "fleet_key": "k" * 32, "state": tmp_path}
+    site |= {"http": {"listen": 0}, "services": {"orders": {"sla": 3}}}
+    async with (
+        serving(Agent(Settings.model_validate(site))) as url,
+        httpx.AsyncClient(base_url=url, params={"service": "orders"}) as client,
+    ):
+        paths = [path for path, methods in describe()["paths"].items() if "get" in methods]
+        statuses = {p: (await client.get(p)).status_code for p in [*paths, "/metrics"]}
+    assert (statuses["/metrics"], statuses["/v1/fleet"], statuses["/v1/drains"]) == (200, 200, 503)
+    assert 500 not in statuses.values(), statuses
 
 
 async def test_schemathesis_finds_no_server_error(london, tmp_path):

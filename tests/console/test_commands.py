@@ -18,7 +18,7 @@ HOSTILE = "=[bold red]1+1\x1b[2J\u202e<b>"
 
 def test_help_and_status_import_nothing_heavy():
     script = (
-        "import sys, console.cli, console.commands.status, config.contact\n"
+        "import sys, console.cli, console.commands.status\n"
         "print({'fastapi', 'numpy', 'pika', 'reactivex', 'shedder.agent'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,5 +1,7 @@
 import stat
 
+import yaml
+
 from brokers import memory
 from config import Service, Settings, load_settings
 from console.doctor.broker import examine_queue
@@ -7,6 +9,7 @@ from console.doctor.fleet import examine_fleet
 from console.doctor.settings import examine_settings
 from model import Sample
 from simulations.servers import brokers_for
+from simulations.servers.base import free_port
 from tests.console.fleet import acquainted, exported, running, shedder
 from tests.waiting import until
 
@@ -52,7 +55,10 @@ async def test_faults_in_queues_and_differing_slas(tmp_path):
 
 async def test_a_differing_key_is_named(tmp_path):
     async with running(tmp_path, {"paris": {"fleet_key": "x" * 32}}) as (london, _):
-        await finds(london, "fleet_key")
+        (found,) = await finds(london, "fleet_key")
+        assert "same `fleet_key`" in found["cure"]
+        refusal = (await london.get("/v1/refusals"))[0]
+        assert (refusal["sender"], refusal["reason"]) == ("paris", "wrong_key")
 
 
 async def test_one_sided_peers_are_named_at_both_sites(tmp_path):
@@ -93,6 +99,7 @@ async def test_init_writes_awkward_names_and_keeps_secrets_out(tmp_path):
         assert (await shedder("init", f"memory://me:p@ss'w/rd@{host}", "--site", "no")).status == 0
         assert "already exists" in (await shedder("init", f"memory://{host}")).err
 
+    assert "to load site.env" in (await shedder("check")).err
     environ = exported(tmp_path / "site.env")
     settings = load_settings(tmp_path / "site.yaml", environ)
     assert (settings.site, sorted(settings.resolve())) == ("no", sorted(queues))
@@ -100,3 +107,27 @@ async def test_init_writes_awkward_names_and_keeps_secrets_out(tmp_path):
     assert settings.broker.url[0].password.get_secret_value() == "p@ss'w/rd"
     assert not any(secret in (tmp_path / "site.yaml").read_text() for secret in environ.values())
     assert stat.S_IMODE((tmp_path / "site.env").stat().st_mode) == 0o600
+
+
+async def test_a_capped_outbox_and_missing_permissions_on_rabbitmq(rabbitmq_server, tmp_path):
+    site = {"site": "x", "fleet_key": "k" * 32, "services": {"orders": {"sla": "3s"}}}
+    site |= {"broker": rabbitmq_server.site("doctor").section(), "http": {"listen": free_port()}}
+    (tmp_path / "site.yaml").write_text(yaml.safe_dump(site))
+    api = rabbitmq_server.api
+    api(
+        "PUT",
+        "queues/doctor/orders",
+        {"durable": True, "arguments": {"x-single-active-consumer": True}},
+    )
+    api("PUT", "policies/doctor/cap", {"pattern": ".*", "definition": {"max-length": 10}})
+
+    async def says(*signs):
+        async def said():
+            ran = await shedder("doctor")
+            return ran.status == 1 and all(sign in ran.out for sign in signs)
+
+        await until(said)
+
+    await says("order matters", "policy", "shedder.outbox.main")
+    api("PUT", "permissions/doctor/shedder", {"configure": "", "write": "", "read": ""})
+    await says("Cannot listen for reports")

@@ -1,0 +1,2 @@
+site: london
+broker: amqp://localhost  # expect: no-break spaces
