@@ -18,7 +18,7 @@ from dispatcher.seal import Recipient
 from dispatcher.site import Site
 from dispatcher.store import StoreError
 from dispatcher.tasks import clock
-from model import Member, Moved, Request, names
+from model import Member, Moved, Request
 
 
 class TurnedAway(Exception):
@@ -137,10 +137,7 @@ class Admitter:
         if self._site.stopping:
             raise TurnedAway("its agent is stopping")
         if label.fate == "reply":
-            way = WayBack.read(label.queue)
-            if way.address.startswith(names.PREFIX):
-                raise Rejected("forged", "a reply to one of Shedder's own queues")
-            return way.name_at(self._site.me)
+            return WayBack.read(label.queue).name_at(self._site.me)
         service = self._site.services.get(label.service)
         if service is None or label.fate != "move":
             raise TurnedAway(f"it has no service {label.service}")

@@ -13,6 +13,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from brokers.port import BrokerError, Refused
+from dispatcher.addresses import PROXY
 from dispatcher.headers import Arrival, land
 from dispatcher.outbox import Outbox
 from dispatcher.packing import MIB
@@ -21,18 +22,19 @@ from dispatcher.refusals import Rejected
 from dispatcher.send import Sender, Terms
 from dispatcher.site import Site
 from dispatcher.tasks import clock
-from model import Moved, Outcome, Request, Ticket
+from model import Moved, Outcome, Request, Ticket, names
 
 log = logging.getLogger(__name__)
 
 # A crash can duplicate every parcel in flight, so these are also limits on that.
 MOST_PARCELS = 1000
-MOST_FOR_A_PEER = 250
+MOST_FOR_A_PEER = MOST_OF_REPLIES = 250
 MOST_IN_A_LANE = 16
 MOST_BYTES = 128 * MIB
 FIRST_RETRY, LONGEST_RETRY = 0.1, 5.0
 # A publish with no answer may have happened, so each try can add flagged copies.
 LONGEST_UNSURE_RETRY = 60.0
+REPLY_RETRY = 1.0
 
 AT_HOME: dict[Fate, Outcome] = {
     "move": "delivered",
@@ -73,27 +75,28 @@ class Courier:
         found = {j.parcel.label.service: j.problem for j in self._journeys if j.problem}
         return found | ({"": self.outbox.unreadable} if self.outbox.unreadable else {})
 
-    async def room(self, service: str, ticket: Ticket | None) -> None:
-        """Wait until another parcel may be taken."""
-        while not self._has_room(service, ticket):
+    async def room(self, lane: str, ticket: Ticket | None) -> int:
+        """Wait until more parcels may be taken, and say how many."""
+        while (free := self._free(lane, ticket)) <= 0:
             self._ended.clear()
             await self._ended.wait()
+        return free
 
-    def _has_room(self, service: str, ticket: Ticket | None) -> bool:
+    def _free(self, lane: str, ticket: Ticket | None) -> int:
         journeys = self._journeys
-        if len(journeys) >= MOST_PARCELS:
-            return False
-        lanes = Counter(j.to for j in journeys if j.parcel.label.service == service)
-        if lanes and sum(len(j.parcel.cargo) for j in journeys) >= MOST_BYTES:
-            return False
-        if ticket is None or lanes[None] >= MOST_IN_A_LANE:
-            return lanes[None] < MOST_IN_A_LANE
+        own = Counter(j.to for j in journeys if j.parcel.label.lane == lane)
+        if own and sum(len(j.parcel.cargo) for j in journeys) >= MOST_BYTES:
+            return 0
+        free = min(MOST_PARCELS - len(journeys), MOST_IN_A_LANE - own[None])
+        if lane.startswith(PROXY):
+            free = min(free, MOST_OF_REPLIES - sum(not j.parcel.label.service for j in journeys))
+        if ticket is None:
+            return free
         to = ticket.helper.site
-        if lanes[to] >= MOST_IN_A_LANE or sum(j.to == to for j in journeys) >= MOST_FOR_A_PEER:
-            return False
-        # Two at a time keep any link busy, and let every service past another's drain.
         route = self._site.post.peers.get(to)
-        return lanes[to] < 2 or route is None or route.meter.has_room(ticket.rtt)
+        # Two at a time keep any link busy, and let every service past another's drain.
+        most = MOST_IN_A_LANE if route is None or route.meter.has_room(ticket.rtt) else 2
+        return min(free, most - own[to], MOST_FOR_A_PEER - sum(j.to == to for j in journeys))
 
     def dispatch(self, parcel: Parcel, order: int | None, terms: Terms | None) -> None:
         """For a parcel whose take this run has just completed."""
@@ -139,7 +142,9 @@ class Courier:
         left = [index for index in range(label.count) if index not in receipt.accepted]
         await self._book(journey, "delivered", label.count - len(left), sent=True)
         if label.fate == "reply":
-            await asyncio.sleep(1)  # back in their proxy queue, they are sent again at once
+            # Back in their proxy queue, they are sent again at once.
+            journey.problem = f"replies are held up: {receipt.why}"
+            await asyncio.sleep(0 if self._site.stopping else REPLY_RETRY)
         elif receipt.answer == "turned_away":
             label = replace(label, fate=UNMOVED.get(label.source, "move"))
         await self._unpack(journey, label, left, unsure=receipt.answer == "unsure")
@@ -174,10 +179,14 @@ class Courier:
             landed = land(requests, label, arrival, part)
             failed, longest, publishing = [], LONGEST_RETRY, False
             try:
-                await self._provide(label.queue, landed)
+                if label.queue.startswith(names.PREFIX) and label.fate != "reply":
+                    await site.declare(label.queue)
+                else:
+                    await self._provide(label.queue, landed)
                 publishing = True
                 await broker.publish(label.queue, landed)
             except BrokerError as error:
+                site.declared.discard(label.queue)
                 accepted = error.accepted if publishing and isinstance(error, Refused) else ()
                 failed = [index for at, index in enumerate(part) if at not in accepted]
                 if publishing and not isinstance(error, Refused):

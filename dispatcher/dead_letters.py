@@ -28,7 +28,7 @@ class DeadLetters:
     async def reach(self, broker: Broker, policy: Policy, queue: str, wanted: int) -> int | None:
         """How many to take from the head, or None where looking first could cost a request."""
         try:
-            for depth in (wanted, DEEPEST):
+            for depth in sorted({wanted, DEEPEST}):
                 seen = await broker.browse(queue, depth, policy.service.queue)
                 verdicts = [policy.judge(request) for request in seen]
                 ours = [i for i, v in enumerate(verdicts) if v.action not in ("leave", "pinned")]

@@ -8,11 +8,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from brokers.link import Link
-from brokers.port import Broker, BrokerError, Refused
+from brokers.port import Broker, BrokerError
 from config.settings import Service, Store
 from dispatcher.admit import Admitter
 from dispatcher.courier import Courier
-from dispatcher.listing import Entry, look
 from dispatcher.post import Post
 from dispatcher.replies import Proxies, forward
 from dispatcher.site import Site
@@ -59,6 +58,7 @@ class Dispatcher:
         """Call for each new connection to the home broker."""
         if broker is not self._attached:
             self._attached = broker
+            self._site.declared.clear()
             self.replies.disconnected()
             await self._courier.outbox.attach(broker)
             self._site.chores.spawn(self._resume_replies(broker))
@@ -111,14 +111,6 @@ class Dispatcher:
         """Why parcels or replies are held up, by service, or under "" for no one service."""
         held = self.replies.problem()
         return ({"": held} if held else {}) | self._courier.problems()
-
-    async def listing(self, service: str, limit: int) -> list[Entry]:
-        """Up to `limit` parked requests, and as many dead letters where looking is safe."""
-        broker, settings = self._site.home.require(), self._site.services[service]
-        entries = await look(broker, settings, "parked", limit)
-        with suppress(Refused):
-            entries += await look(broker, settings, "dead_letters", limit)
-        return entries
 
     async def _resume_replies(self, broker: Broker) -> None:
         # Listing queues can fail where all else works, so it must not hold up the connection.

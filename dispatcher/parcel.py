@@ -50,6 +50,11 @@ class Label(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Requests sent before this may have been to the tail, and had their life shortened then.
     turned_at: float = 0.0
 
+    @property
+    def lane(self) -> str:
+        """What it shares a limit with: its service's parcels, or its proxy queue's."""
+        return self.service or self.queue
+
 
 class Parcel(Struct, frozen=True, array_like=True):
     label: Label
@@ -122,11 +127,12 @@ class Receipt(Struct, frozen=True, array_like=True):
 
 
 def split(requests: Sequence[Request]) -> list[Sequence[Request]]:
-    """Cut a batch into parcels of about `PARCEL_BYTES`, with a big request on its own."""
+    """Cut a batch into parcels, with a big request on its own."""
     parts, start, size = [], 0, 0
     for index, request in enumerate(requests):
-        size += len(request.body)
-        if size > 2 * PARCEL_BYTES and index > start:
+        own = len(request.body) + len(request.native)
+        if index > start and (size + own > PARCEL_BYTES or index - start == PARCEL_REQUESTS):
             parts.append(requests[start:index])
-            start, size = index, len(request.body)
+            start, size = index, 0
+        size += own
     return [*parts, requests[start:]] if requests else []

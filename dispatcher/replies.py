@@ -12,7 +12,7 @@ from uuid import uuid4
 from brokers import wires
 from brokers.link import Link
 from brokers.port import Acknowledge, Broker, BrokerError, Cancel, NoSuchQueue
-from dispatcher.addresses import WayBack, is_proxy_of
+from dispatcher.addresses import PROXY, WayBack, is_proxy_of
 from dispatcher.courier import Courier
 from dispatcher.parcel import MAX_INLINE, Label, Parcel, split
 from dispatcher.send import Terms
@@ -73,6 +73,7 @@ class Proxies:
     def __init__(self, site: Site, forward: Callable[[Proxy], Awaitable[None]]) -> None:
         self._site, self._forward = site, forward
         self._proxies: dict[str, Proxy] = {}
+        self._unwatched = False  # there are proxy queues that we do not listen to
         self.relayed = 0  # replies that reached a requester here
         self.dropped = 0  # replies whose requester had gone
 
@@ -87,34 +88,29 @@ class Proxies:
         """Listen again, also to the proxies that an earlier run made."""
         for proxy in list(self._proxies.values()):
             await self._open(broker, proxy)
-        queues = [service.queue for service in self._site.services.values()]
-        for name in await broker.queues():
-            if is_proxy_of(name, self._site.me.agent) and name not in self._proxies:
-                self._proxies[name] = Proxy(name, clock(), dict.fromkeys(queues))
-                await self._open(broker, self._proxies[name])
+        await self._adopt(broker, MOST_PROXIES // 2)
 
     async def provide(self, queue: str, requests: Sequence[Request]) -> None:
-        """Make sure of whichever of our own queues publishing these will need."""
+        """Make sure of the proxies that publishing these to `queue` will need."""
         broker, agent = self._site.home.require(), self._site.me.agent
-        addresses = {request.reply_to for request in requests if request.reply_to}
-        if is_proxy_of(queue, agent):
-            addresses.add(queue)
-        elif queue.startswith(names.PREFIX):
-            # Set aside, they get no replies. Their proxies are provided when they return.
-            await broker.declare(queue)
-            return
-        for name in [address for address in addresses if is_proxy_of(address, agent)]:
-            if name not in self._proxies and len(self._proxies) >= MOST_PROXIES:
-                raise BrokerError(f"it already relays to {MOST_PROXIES} reply addresses")
-            proxy = self._proxies.setdefault(name, Proxy(name, 0.0, {}))
+        addresses = {queue, *(request.reply_to for request in requests if request.reply_to)}
+        wanted = {address for address in addresses if is_proxy_of(address, agent)}
+        new = wanted - self._proxies.keys()
+        if new and len(self._proxies) + len(new) > MOST_PROXIES:
+            raise BrokerError(f"it relays to no more than {MOST_PROXIES} reply addresses")
+        proxies = [self._proxies.setdefault(name, Proxy(name, 0.0, {})) for name in wanted]
+        for proxy in proxies:
             proxy.used_at = clock()
-            if name != queue:
+            if proxy.name != queue:
                 proxy.awaited[queue] = None
-            await self._open(broker, proxy)
+        await asyncio.gather(*(self._open(broker, proxy) for proxy in proxies))
 
     async def deliver(self, address: str, replies: Sequence[Request]) -> None:
         """Publish replies as a consumer here would have."""
         broker = self._site.home.require()
+        if address.startswith(names.PREFIX) and not address.startswith(PROXY):
+            self._drop(address, replies, "it is one of Shedder's own queues")
+            return
         try:
             try:
                 await broker.publish(address, replies)
@@ -126,8 +122,11 @@ class Proxies:
                 await broker.publish(address, replies)
             self.relayed += len(replies)
         except NoSuchQueue:
-            log.info("dropped %d replies: %r is gone", len(replies), address)
-            self.dropped += len(replies)
+            self._drop(address, replies, "it is gone")
+
+    def _drop(self, address: str, replies: Sequence[Request], why: str) -> None:
+        log.info("dropped %d replies to %r: %s", len(replies), address, why)
+        self.dropped += len(replies)
 
     async def sweep(self, broker: Broker) -> None:
         """Delete the proxies that no more replies can come to."""
@@ -139,6 +138,25 @@ class Proxies:
                 _note_progress(proxy, samples, began)
             if _spent(proxy, began):
                 await self._delete(broker, proxy)
+        if self._unwatched:
+            await self._adopt(broker, 0)
+
+    async def _adopt(self, broker: Broker, most_empty: int) -> None:
+        """Listen to every proxy queue that holds replies, and to so many that hold none."""
+        found = [
+            name
+            for name in await broker.queues()
+            if is_proxy_of(name, self._site.me.agent) and name not in self._proxies
+        ]
+        samples = await broker.sample(found) if found else {}
+        empty = [name for name in found if not samples[name].depth]
+        wanted = [name for name in found if samples[name].depth] + empty[:most_empty]
+        wanted = wanted[: max(0, MOST_PROXIES - len(self._proxies))]
+        self._unwatched = len(wanted) < len(found)
+        queues = [service.queue for service in self._site.services.values()]
+        for name in wanted:
+            proxy = self._proxies.setdefault(name, Proxy(name, clock(), dict.fromkeys(queues)))
+            await self._open(broker, proxy)
 
     async def _open(self, broker: Broker, proxy: Proxy) -> None:
         async with proxy.ready:
@@ -154,10 +172,10 @@ class Proxies:
                 proxy.cancel = None
                 await cancel()
             proxy.replies = []
-            if await broker.delete(proxy.name):
-                del self._proxies[proxy.name]
-                return
-        await self._open(broker, proxy)
+            # STOMP cannot delete a queue, and a reply may just have come.
+            if not await broker.delete(proxy.name):
+                self._unwatched = True
+            del self._proxies[proxy.name]
 
     def _replied(self, proxy: Proxy, reply: Request, acknowledge: Acknowledge) -> None:
         proxy.used_at = clock()
@@ -198,7 +216,7 @@ async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:
         with suppress(BrokerError, TimeoutError):
             async with asyncio.timeout(1):
                 await courier.outbox.prove()
-                await courier.room("", ticket)
+                await courier.room(proxy.name, ticket)
             await site.work.spawn(_send(site, courier, proxy, Terms(ticket, issued, RESCUE_AFTER)))
             return
     await asyncio.sleep(RETRY)

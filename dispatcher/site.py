@@ -26,6 +26,7 @@ class Site:
     on_echo: Callable[[str, Request], None] | None
     work: Tasks = field(default_factory=Tasks)  # a clean stop waits for these
     chores: Tasks = field(default_factory=Tasks)
+    declared: set[str] = field(default_factory=set)
     paused: bool = False
     stopping: bool = False
     # By site and agent: the latest ticket, when it was heard, and for how long it is good.
@@ -36,6 +37,12 @@ class Site:
         self.emit(moved)
         if self.booked:
             await self.booked()
+
+    async def declare(self, queue: str) -> None:
+        """Make sure of one of our own queues, once for each connection."""
+        if queue not in self.declared:
+            await self.home.require().declare(queue)
+            self.declared.add(queue)
 
     def hear(self, report: Report) -> Member | None:
         """Note a fresh report, and give the run that its sender has replaced, if any."""

@@ -11,7 +11,7 @@ from uuid import uuid4
 from brokers.port import Batch, BrokerError, NoSuchQueue
 from config.settings import Service
 from dispatcher.courier import Courier
-from dispatcher.dead_letters import Blocked, DeadLetters
+from dispatcher.dead_letters import DEEPEST, Blocked, DeadLetters
 from dispatcher.headers import enqueued_at_ms
 from dispatcher.parcel import PARCEL_BYTES, PARCEL_REQUESTS, Fate, Label, Parcel, split
 from dispatcher.policy import FOREIGN, GO, POISON, Policy
@@ -22,6 +22,7 @@ from model import Moved, Order, Request, Ticket, names
 
 # The planner hears that an order is over within about this long, and then decides afresh.
 ORDER_SECONDS = 1.0
+PARCELS_A_TAKE = 4
 
 
 @dataclass
@@ -92,13 +93,16 @@ class Taker:
             try:
                 async with asyncio.timeout_at(deadline):
                     await self._courier.outbox.prove()
-                    await self._courier.room(order.service, progress.ticket)
+                    await self._declare_shelf(progress)
+                    free = await self._courier.room(order.service, progress.ticket)
                     await turn.acquire()
                 try:
                     if halt := None if closing else self._halt(order.service):
                         progress.problem = halt
                         return
-                    more = await self._once(progress) and clock() < deadline
+                    more = (
+                        await self._once(progress, min(free, PARCELS_A_TAKE)) and clock() < deadline
+                    )
                 finally:
                     turn.release()
             except TimeoutError:
@@ -119,26 +123,32 @@ class Taker:
         acts = name in site.services and site.services[name].mode == "act"
         return None if acts else "the service is only observed"
 
-    async def _once(self, progress: Progress) -> bool:
+    async def _declare_shelf(self, progress: Progress) -> None:
+        """If it cannot be had, it is better to know before anything has been taken."""
+        if progress.order.to == "deferred":
+            await self._site.declare(names.deferred(progress.service.queue))
+        elif progress.order.source == "dead_letters":
+            await self._site.declare(names.parked(progress.service.queue))
+
+    async def _once(self, progress: Progress, parcels: int) -> bool:
         """One batch. Says whether there may be more to take."""
         site, order, queue = self._site, progress.order, progress.source
         broker = site.home.require()
         policy = Policy(site.me, progress.service, order, time.time(), site.depot is not None)
-        limit = min(PARCEL_REQUESTS, order.count - progress.looked_at)
-        room = PARCEL_BYTES if order.max_bytes is None else order.max_bytes - progress.bytes
-        if room <= 0:
-            return False
-        dead_from, unseen = None, False
+        limit = min(parcels * PARCEL_REQUESTS, order.count - progress.looked_at)
+        room, dead_from, unseen = min(parcels, 2) * PARCEL_BYTES, None, False
         if order.source == "dead_letters":
             dead_from = progress.service.queue
-            reach = await self._dead_letters.reach(broker, policy, queue, limit)
+            reach = await self._dead_letters.reach(broker, policy, queue, min(limit, DEEPEST))
             if reach == 0:
                 return False
             limit, unseen = reach or limit, reach is None
             # What lies before ours is handed back, and must not use up the room.
             room = room if unseen else 16 * PARCEL_BYTES
-        else:
-            room = min(room, PARCEL_BYTES)
+        if order.max_bytes is not None:
+            room = min(room, order.max_bytes - progress.bytes)
+        if room <= 0:
+            return False
         batch = await broker.take(queue, limit, room, dead_from)
         left_before = progress.left
         await self._swap(batch, progress, policy, unseen)

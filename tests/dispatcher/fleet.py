@@ -31,10 +31,13 @@ class Node:
 
     def __init__(self, fleet, site, access):
         self.fleet, self.site, self.access = fleet, site, access
-        self.queue = fleet.queue
+        # Names of its own let many tests, and many sites, share a server.
+        self.agent = f"t{uuid4().hex[:8]}"
+        self.queue = f"orders.{self.agent}"
         self.settings = {"sla": 30, "queue": self.queue}
         self.keys, self.identity, self.store = [KEY], None, None
         self.moves, self.echoes, self.reports, self.notes = [], [], [], []
+        self.wan = access  # how the others reach it
         self.tasks = []
         # Frames for which this is true are kept in `lost` instead of arriving.
         self.loses = lambda header: False
@@ -49,7 +52,7 @@ class Node:
         return {"orders": Service(**self.settings)}
 
     async def start(self):
-        self.me = Member(self.site, self.fleet.agent, uuid4().hex)
+        self.me = Member(self.site, self.agent, uuid4().hex)
         self.home = Link(self.access.settings())
         self.post = Post(
             self.me,
@@ -70,9 +73,9 @@ class Node:
             store=self.store,
         )
         self.home.on_connect += [self.post.attach, self.dispatcher.attach]
-        for other in self.fleet.nodes.values():
+        for other in self.fleet:
             if other is not self:
-                self.post.add_peer(other.site, Peer.model_validate(other.access.section()))
+                self.post.add_peer(other.site, Peer.model_validate(other.wan.section()))
         runs = (self.dispatcher.run(), self.post.run(), self.home.run())
         self.tasks = [asyncio.create_task(run) for run in runs]
         await self.home.up()
@@ -171,7 +174,7 @@ class Node:
                 return len(got) >= count
             batch = await self.client.take(queue, 5000, 2**30)
             got.extend(batch.requests)
-            await batch.commit(names.outbox(self.fleet.agent), [])
+            await batch.commit(names.outbox(self.agent), [])
             return False
 
         await until(enough)
@@ -182,27 +185,20 @@ class Node:
         return [request.body for request in await self.read(count, queue)]
 
 
-class Fleet:
-    def __init__(self, accesses):
-        # Names of its own let many tests share the servers.
-        self.agent = f"t{uuid4().hex[:8]}"
-        self.queue = f"orders.{self.agent}"
-        self.nodes = {site: Node(self, site, access) for site, access in accesses.items()}
-
-
 @asynccontextmanager
 async def running(accesses, prepare=None):
-    fleet = Fleet(accesses)
+    fleet = []
+    fleet += [Node(fleet, site, access) for site, access in accesses.items()]
     async with AsyncExitStack() as stack:
-        for node in fleet.nodes.values():
+        for node in fleet:
             node.client = await connect(node.access.settings())
             stack.push_async_callback(node.client.close)
             stack.push_async_callback(node.crash)
             await node.client.declare(node.queue)
             if prepare:
                 prepare(node)
-        await asyncio.gather(*(node.start() for node in fleet.nodes.values()))
-        yield list(fleet.nodes.values())
+        await asyncio.gather(*(node.start() for node in fleet))
+        yield fleet
 
 
 def flagged(requests):

@@ -2,6 +2,7 @@ import pytest
 
 from dispatcher import replies
 from dispatcher.addresses import PROXY
+from model import names
 from tests.dispatcher.fleet import flagged
 from tests.waiting import until
 
@@ -111,3 +112,31 @@ async def test_too_many_addresses_are_turned_away(asked, monkeypatch):
     await a.fill(1, reply_to="another")
     await a.shed(b, 1)
     assert "reply addresses" in a.told("rescued")[0].problem and await a.depth() == 1
+
+
+async def test_a_proxy_that_cannot_be_deleted_is_only_looked_at(asked, monkeypatch):
+    a, b, _ = asked
+
+    async def never(queue):
+        return False
+
+    b.home.broker.delete = never
+    monkeypatch.setattr(replies, "LINGER", -1)
+    monkeypatch.setattr(replies, "SETTLE", -1)
+    [request] = await b.read(1)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    assert not b.server.queues[request.reply_to].consumers
+    await b.fill(1, queue=request.reply_to)
+    await a.greet(b)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    await a.read(1, "answers")
+
+
+async def test_a_reply_is_never_published_to_the_outbox(sites):
+    a, b, _ = sites
+    await a.fill(1, reply_to=names.outbox(a.agent))
+    await a.shed(b, 1)
+    await a.greet(b)
+    await answer(b)
+    await until(lambda: a.dispatcher.replies.dropped)
+    assert not a.dispatcher.problems()

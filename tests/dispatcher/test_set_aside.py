@@ -4,6 +4,7 @@ import pytest
 
 from brokers.port import Refused
 from dispatcher import dead_letters
+from dispatcher.listing import look
 from model import Death, Pick, Request, names
 from tests.dispatcher.fleet import flagged
 from tests.waiting import until
@@ -60,7 +61,7 @@ async def test_a_request_that_expires_everywhere_is_parked_and_can_be_replayed(a
     [parked] = lying_in(b, names.parked(b.queue))
     assert (parked.life_ms, parked.priority, parked.marks["shed_hops"]) == (None, 2, 2)
     assert b.count("parked") == 1
-    [entry] = await b.dispatcher.listing("orders", 10)
+    [entry] = await look(b.client, b.services["orders"], "parked", 10)
     assert (entry.source, entry.reason, entry.hops) == ("parked", "expired", 2)
     assert entry.at == parked.marks["shed_parked_at"] / 1000
 
@@ -75,7 +76,7 @@ async def test_a_replay_takes_the_poison_that_it_asks_for(a):
     bury(a, b"expired")
     bury(a, b"poison", "rejected")
     bury(a, b"theirs", "rejected", queue="other")
-    listed = await a.dispatcher.listing("orders", 10)
+    listed = await look(a.client, a.services["orders"], "dead_letters", 10)
     assert [entry.reason for entry in listed] == ["expired", "rejected"]
     replay = {"source": "dead_letters", "reason": "replay", "pick": Pick(reason="rejected")}
     await a.order("queue", **replay)
