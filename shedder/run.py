@@ -24,9 +24,8 @@ from monitor.waits import ExactWaits
 from shedder import shelves
 from shedder.audit import Audit
 from shedder.contacts import Contacts
-from shedder.controller import Controller, Look, Step
+from shedder.controller import Controller, Duty, Look, Step
 from shedder.discovery import Discovery
-from shedder.evidence import Evidence
 from shedder.jobs import Jobs, ReplayPlan
 from shedder.ledger import Ledger
 from shedder.loop import Loop
@@ -64,13 +63,13 @@ class Run:
         self.me = me = Member(settings.site, settings.agent, secrets.token_hex(8))
         self.services = settings.resolve()
         self._settings, self._rules, self._streams = settings, rules, streams
+        self._duties: list[Duty] = []
         self._stopping = False
 
         wire = WIRES[settings.broker.url[0].scheme]
         self.controller = Controller(me, self.services, rules, {}, wire, version("global-shedder"))
         self.controller.host(False, BrokerHealth(), None)
         self.loop = Loop(self.controller, self._sample, self._stepped)
-        self._evidence = Evidence(self.controller.progress)
         self.overview = Overview(self.controller)
 
         self.home = Link(settings.broker)
@@ -179,17 +178,14 @@ class Run:
 
     async def _sample(self, due: set[str]) -> None:
         services = {name: self.services[name] for name in due if name in self.services}
-        for name, service in services.items():
-            if name in self._evidence:
-                self._sampler.touched(service)
-        began = time.monotonic()
+        for name in services.keys() & {duty.service for duty in self._duties}:
+            self._sampler.touched(services[name])
         looks = await self._sampler.look(services)
         now = time.monotonic()
         for name, look in looks.items():
             if self.services.get(name) == services[name]:  # unless a reload changed it meanwhile
                 self.controller.sampled(name, Look(*look), now)
                 self._echoes.sampled(name, look[0], now)
-                self._evidence.sampled(name, look[0], began)
 
     def _hosted(self, health: BrokerHealth, cpu: float) -> None:
         self.controller.host(self.home.broker is not None, health, cpu)
@@ -251,8 +247,7 @@ class Run:
 
     def _direct(self) -> None:
         """Put in force the operator's orders."""
-        duties = self.jobs.duties(time.time())
-        self._evidence.direct(duties, time.monotonic())
+        self._duties = duties = self.jobs.duties(time.time())
         self.dispatcher.paused = paused = self.pausing.in_force is not None
         self.controller.direct(paused or self._stopping, duties, time.monotonic())
         draining = {duty.service for duty in duties if duty.reason == "drain"}
@@ -278,8 +273,8 @@ class Run:
             self._streams.decisions.on_next(decision)
         # Until patterns are matched, a job could finish with services that it has never seen.
         if self._sampler.queues is not None or not self._settings.has_patterns:
-            self.jobs.advance(self._evidence.progress, self.dispatcher.paused, time.time())
-        if self.jobs.duties(time.time()) != self._evidence.duties:
+            self.jobs.advance(self.controller.progress, self.dispatcher.paused, time.time())
+        if self.jobs.duties(time.time()) != self._duties:
             self._direct()
 
     def _reported(self, report: Report) -> None:

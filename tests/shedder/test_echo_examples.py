@@ -24,7 +24,8 @@ JAVA = """
 import javax.jms.*;
 public class Consumer {
     public static void main(String[] args) throws Exception {
-        var connection = new org.apache.activemq.ActiveMQConnectionFactory(args[0]).createConnection();
+        var factory = new org.apache.activemq.ActiveMQConnectionFactory(args[0]);
+        var connection = factory.createConnection();
         var session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
         var consumer = session.createConsumer(session.createQueue(args[1]));
         var replier = session.createProducer(null);

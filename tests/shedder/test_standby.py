@@ -5,6 +5,7 @@ import pytest
 
 from shedder.jobs import DrainPlan
 from shedder.lease import Terms
+from shedder.records import Records
 from shedder.state import open_store, stored_token
 from shedder.views import Unavailable
 from simulations.proxy import Proxy
@@ -76,6 +77,16 @@ async def test_an_agent_that_alone_loses_redis_stands_down(fleet, shared_redis):
     await fleet.meeting("second", "b")
     await fleet.produce("a", 20)
     await fleet.all_served()
+
+
+async def test_a_displaced_agent_writes_only_its_own_ledger(shared_redis):
+    with closing(open_store(shared_redis.url, "displaced", "main")) as store:
+        store.claim("successor", 60)
+        records = Records(store, "forerunner")
+        records.put("jobs", "cancelled since", b"draining")
+        records.put("ledger", "its own run", b"5")
+        await records.close()
+        assert (store.read("jobs"), store.read("ledger")) == ([], [("its own run", b"5")])
 
 
 async def test_two_agents_split_the_services_of_a_site(fleet):
