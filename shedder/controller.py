@@ -64,7 +64,6 @@ class Controller:
         self._cpu: float | None = None
         self._duties: Sequence[Duty] = ()
         self._acting: dict[str | None, list[Alert]] = {}  # by service; None is every service
-        self._states: dict[str, str] = {}
         self._report_at = -inf
         self._early: dict[str, float] = {}  # services to look at before the next report
         self._adopt(services, rules, 0.0)
@@ -84,7 +83,6 @@ class Controller:
             self._stations[name] = old.get(name) or Station(self.me, name, service, self._ids)
             self._stations[name].configure(service)
         self._early = {name: at for name, at in self._early.items() if name in services}
-        self._states = {name: state for name, state in self._states.items() if name in services}
         self.every = min((s.queue.step for s in self._stations.values()), default=SLOWEST)
         self._assign(now)
 
@@ -229,9 +227,7 @@ class Controller:
                 changed.append(new)
             if station.active and self.every > ACTIVE:
                 self._hurry(station, ACTIVE)
-            decision = station.decision()
-            if self._states.get(name) != decision.state:
-                self._states[name] = decision.state
+            if decision := station.news(now):
                 step.decisions.append(decision)
         if whole or changed:
             return step._replace(report=self._report(now, None if whole else changed))

@@ -15,6 +15,7 @@ from shedder.planner import Limits, Plan, Planner
 
 LOOKS_PER_SLA = 12
 QUICKEST, SLOWEST = 0.1, 5.0
+RETELL = 10.0
 ACTIVE = 0.25  # the longest gap between looks while requests move
 
 
@@ -49,6 +50,8 @@ class Station:
         self.sla_misses = 0
         self._deferred_age: float | None = None
         self._deferred_since = inf
+        self._told = ""
+        self._told_at: dict[str, float] = {}
 
     def configure(self, service: Service) -> None:
         if service.queue != self.service.queue:
@@ -168,18 +171,32 @@ class Station:
             )
         return queue.sample.problem
 
+    @property
+    def _state(self) -> str:
+        if self.figures.wait is None:
+            return "unknown"
+        helping = self.plan.state == "calm" and self.granter.committed
+        return "helping" if helping else self.plan.state
+
     def decision(self) -> Decision:
-        plan, figures = self.plan, self.figures
+        state, figures = self._state, self.figures
         if figures.wait is None:
-            return Decision(service=self.name, state="unknown", why=f"{self._blind()}.")
-        wait = f"The wait is {figures.wait:.3g} s against an SLA of {figures.sla:g} s"
-        if plan.state != "calm":
-            state, why = plan.state, f"{wait}; {plan.why}."
-        elif self.granter.committed:
-            state, why = "helping", f"{wait}; room for {self.granter.committed} is granted."
-        else:
-            state, why = "calm", f"{wait}, and no rule asks to shed."
+            why = f"Nothing can move: {self._blind() or 'its queue has not been measured'}."
+            return Decision(service=self.name, state=state, why=why)
+        outcome = {
+            "calm": "no rule asks to shed",
+            "helping": f"room for {self.granter.committed} is granted to other sites",
+        }.get(state, self.plan.why)
+        why = f"The wait is {figures.wait:.3g} s against an SLA of {figures.sla:g} s; {outcome}."
         return Decision(service=self.name, state=state, why=why)
+
+    def news(self, now: float) -> Decision | None:
+        """The decision, if its state is new. States that take turns are told once in a while."""
+        state = self._state
+        if state == self._told or now - self._told_at.get(state, -inf) < RETELL:
+            return None
+        self._told, self._told_at[state] = state, now
+        return self.decision()
 
 
 def _short(value: float | None) -> float | None:
