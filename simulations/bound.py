@@ -39,7 +39,8 @@ def solve(scenario: Scenario, service: str) -> Bound:
     for row, site in enumerate(sites):
         for times, works in chunks(scenario, site, service):
             arrivals[row] += np.histogram(times, edges)[0]
-            work += works.sum()
+            # Work that runs on after the last deadline delays nobody who could be on time.
+            work += np.minimum(works, scenario.duration + sla - times).sum()
     requests = int(arrivals.sum())
     if not requests:
         return Bound(0, 0.0, 0.0, step)

@@ -38,6 +38,7 @@ class Score:
 
     def __init__(self, site: str, sla: float, duration: float, waits: Waits) -> None:
         self.site = site
+        self.sla = sla
         self.requests = 0
         self.served = 0
         self.on_time = 0
@@ -48,7 +49,6 @@ class Score:
         # Queues append to these, which is much faster than counting one request at a time.
         self.borns: list[float] = []
         self.starts: list[float] = []
-        self._sla = sla
         self._duration = duration
         self._waits = waits
 
@@ -67,7 +67,7 @@ class Score:
         borns = np.array(self.borns)
         waits = np.array(self.starts) - borns
         self.served += len(waits)
-        self.on_time += int(np.count_nonzero(waits <= self._sla))
+        self.on_time += int(np.count_nonzero(waits <= self.sla))
         self._waits.add(waits)
         np.fmax.at(self.longest_wait, bins_of(borns, self._duration), waits)
         self.borns.clear()

@@ -74,20 +74,20 @@ class World:
     def run(self, progress: Callable[[float], object] = lambda share: None) -> None:
         """Go on after the load ends until all is served, or until the rest is hopelessly late."""
         duration = self.scenario.duration
-        slas = [service.sla for service in self.scenario.services.values()]
-        limit = duration + max(2 * duration, 20 * max(slas))
+        shortest_sla = min(service.sla for service in self.scenario.services.values())
+
+        def is_over(score: Score) -> bool:
+            score.settle()
+            limit = duration + max(2 * duration, 20 * score.sla)
+            return score.served == score.requests or self.clock.now >= limit
 
         def settle() -> None:
             for queue in self.queues.values():
                 queue.advance()
             progress(min(1.0, self.clock.now / duration))
-            if self.clock.now < duration:
-                return
             scores = [queue.score for queue in self.queues.values()]
-            for score in scores:
-                score.settle()
-            if self.clock.now >= limit or all(score.served == score.requests for score in scores):
+            if self.clock.now >= duration and all(map(is_over, scores)):
                 self.clock.stop()
 
-        self.clock.every(max(duration / 100, min(slas) / 10), settle, first=0.0)
+        self.clock.every(max(duration / 100, shortest_sla / 10), settle, first=0.0)
         self.clock.run()

@@ -9,10 +9,13 @@ from collections import Counter
 from itertools import islice
 
 import pytest
+from msgspec.structs import replace
 
 from model import Ticket
+from shedder.controller import Controller
 from simulations.engine.agents import Agents
 from simulations.engine.world import World
+from simulations.scenario import load_scenario
 from simulations.simulate import result_of, simulate
 from tests.simulations.fleets import random_fleet
 
@@ -107,3 +110,15 @@ def test_no_policy_beats_the_bound(seed):
         result = simulate(scenario, policy)
         assert result.requests == bound.requests
         assert result.missed_pct >= bound.missed_pct, f"seed {seed}: {policy}"
+
+
+def test_the_watch_catches_an_overspent_grant(monkeypatch):
+    honest = Controller.step
+
+    def greedy(self, now):
+        step = honest(self, now)
+        return step._replace(orders=[replace(o, count=o.count + 1000) for o in step.orders])
+
+    monkeypatch.setattr(Controller, "step", greedy)
+    with pytest.raises(AssertionError, match=r"seed 5, at .* is overspent"):
+        Watch(load_scenario("spike", seed=5)).world.run()
