@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -16,13 +15,14 @@ from dispatcher.post import Post
 from dispatcher.replies import Proxies, forward
 from dispatcher.site import Site
 from dispatcher.store import Depot
-from dispatcher.take import Progress, Taker
+from dispatcher.take import Taker
 from dispatcher.tasks import clock
 from model import Member, Moved, Order, Report, Request, names
 
 log = logging.getLogger(__name__)
 
 TIDY_EVERY = 15.0
+PATIENCE = 5.0
 
 
 class Dispatcher:
@@ -77,21 +77,24 @@ class Dispatcher:
             await site.work.cancel()
             await site.chores.cancel()
 
-    async def stop(self, patience: float = 5.0) -> None:
+    async def stop(self, patience: float = PATIENCE) -> None:
         """Wait for receipts, rescue what gets none, and return the deferred requests."""
         site = self._site
         site.stopping = True
         await site.work.finish(patience)
         self._courier.sender.close("the agent stopped before the receipt came")
         await site.work.finish(patience if site.home.broker else 0)
-        with suppress(BrokerError):
-            await self._return_deferred()
+        await self._return_deferred(site.services, patience)
         if not await site.work.finish(patience if site.home.broker else 0):
             log.warning("%d requests wait in the outbox for the next run", self.outbox().total())
         await site.post.flush()
 
     def configure(self, services: Mapping[str, Service]) -> None:
-        self._site.services = services
+        site, queues = self._site, {service.queue for service in services.values()}
+        gone = {name: old for name, old in site.services.items() if old.queue not in queues}
+        site.services = services
+        if gone:  # no order will ever come for what they have deferred
+            site.work.spawn(self._return_deferred(gone, PATIENCE))
 
     def submit(self, order: Order) -> None:
         self._site.work.spawn(self._taker.carry_out(order, clock()))
@@ -120,20 +123,10 @@ class Dispatcher:
                 return
             await asyncio.sleep(TIDY_EVERY)
 
-    async def _return_deferred(self) -> None:
-        services = {names.deferred(s.queue): (n, s) for n, s in self._site.services.items()}
-        for queue, sample in (await self._site.home.require().sample(list(services))).items():
-            name, service = services[queue]
-            order = Order(
-                id=-1,
-                service=name,
-                count=sys.maxsize,
-                reason="overload",
-                source="deferred",
-                to="queue",
-            )
-            more = bool(sample.depth)
-            while more:
-                progress = Progress(order, service, clock(), 0.0)
-                await self._taker.take(progress, closing=True)
-                more = progress.looked_at > 0 and not progress.stuck
+    async def _return_deferred(self, services: Mapping[str, Service], patience: float) -> None:
+        shelves = {names.deferred(service.queue): name for name, service in services.items()}
+        with suppress(BrokerError):
+            for queue, sample in (await self._site.home.require().sample(list(shelves))).items():
+                if sample.depth:
+                    name = shelves[queue]
+                    await self._taker.return_deferred(name, services[name], patience)

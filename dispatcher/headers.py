@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from brokers import wires
 from dispatcher.parcel import Fate, Label
 from model import Mark, Request
 
@@ -40,17 +41,17 @@ def hops(request: Request) -> int:
     return number(request, "shed_hops") or 0
 
 
-def _age_by_timestamp(request: Request, taken_ms: int, guess_ms: int) -> int | None:
-    if request.sent_at_ms is None or not 0 <= (age := taken_ms - request.sent_at_ms) < OLDEST_MS:
-        return None
-    # AMQP timestamps are whole seconds, so the guess may be the finer of the two.
-    return min(max(guess_ms, age - 999), age) if request.wire == "amqp" else age
+def _age(sent_at_ms: int | None, now_ms: int, below: int = OLDEST_MS) -> int | None:
+    """None unless the timestamp is plausible."""
+    return (
+        None if sent_at_ms is None or not 0 <= now_ms - sent_at_ms < below else now_ms - sent_at_ms
+    )
 
 
 def enqueued_at_ms(request: Request, taken_ms: int, guess_ms: int) -> int:
     if request.marks and (marked := number(request, "shed_enqueued_at")):
         return marked
-    age = _age_by_timestamp(request, taken_ms, guess_ms)
+    age = _age(request.sent_at_ms, taken_ms)
     return taken_ms - (guess_ms if age is None else age)
 
 
@@ -63,7 +64,7 @@ def first_life_ms(request: Request, label: Label) -> int | None:
     if life is None:
         return None
     if not dead and request.wire != "amqp":
-        life += _age_by_timestamp(request, int(label.taken_at * 1000), 0) or 0
+        life += _age(request.sent_at_ms, int(label.taken_at * 1000)) or 0
     return max(life, number(request, "shed_life_ms") or 0)
 
 
@@ -74,18 +75,19 @@ def _life_when_taken(request: Request, label: Label) -> int | None:
     life = request.life_ms
     if life is None or request.wire != "amqp":
         return life
-    guess = int(label.wait * 1000)
+    guess, turned_ms = int(label.wait * 1000), int(label.turned_at * 1000)
     if label.fate == "stay":
         # However often it goes round, it loses no more than the time that passes.
-        guess = max(0, min(guess, taken_ms - int(label.turned_at * 1000)))
-    age = _age_by_timestamp(request, taken_ms, guess)
+        guess = max(0, min(guess, taken_ms - turned_ms))
+    stamp = request.sent_at_ms or wires.describe(request).timestamp_ms
     # The broker has just delivered it alive, so an age beyond its life is wrong.
-    if age is not None and age < life:
-        # A timestamp is older than the expiration beside it if we have ever rewritten that.
-        turned = label.fate == "stay" or taken_ms - age <= label.turned_at * 1000
-        if not (turned or request.marks):
-            return life - age
+    if (age := _age(stamp, taken_ms, below=life)) is not None:
         guess = min(guess, age)
+        # A timestamp is older than the expiration beside it if we have ever rewritten that.
+        if not request.marks and taken_ms - age > turned_ms:
+            if request.sent_at_ms:
+                return life - age
+            guess = max(guess, age - 999)  # the producer's clock, in whole seconds
     # A guess leaves it long enough to be served.
     return max(life - guess, min(life // 2, int(label.sla * 1000)))
 

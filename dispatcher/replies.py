@@ -12,7 +12,7 @@ from uuid import uuid4
 from brokers import wires
 from brokers.link import Link
 from brokers.port import Acknowledge, Broker, BrokerError, Cancel, NoSuchQueue
-from dispatcher.addresses import PROXY, WayBack, is_proxy_of
+from dispatcher.addresses import WayBack, is_proxy_of
 from dispatcher.courier import Courier
 from dispatcher.parcel import MAX_INLINE, Label, Parcel, split
 from dispatcher.send import Terms
@@ -31,6 +31,7 @@ LINGER = 300.0
 LONGEST_IDLE = 86_400.0
 # Until then, a sample may not show the requests that have just been published.
 SETTLE = 10.0
+NOT_FOR_REPLIES = (names.outbox(""), names.deferred(""), names.parked(""))
 
 Delivery = tuple[Request, Acknowledge]
 
@@ -108,7 +109,7 @@ class Proxies:
     async def deliver(self, address: str, replies: Sequence[Request]) -> None:
         """Publish replies as a consumer here would have."""
         broker = self._site.home.require()
-        if address.startswith(names.PREFIX) and not address.startswith(PROXY):
+        if address.startswith(NOT_FOR_REPLIES):
             self._drop(address, replies, "it is one of Shedder's own queues")
             return
         try:

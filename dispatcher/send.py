@@ -154,7 +154,7 @@ class Sender:
     async def _ask_until_missing(self, flight: Flight) -> None:
         """A query follows its parcel down the link, so a slow link is never sent a second copy."""
         ticket = flight.terms.ticket
-        pause = 2 * ticket.rtt + RETRY
+        pause = 2 * ticket.rtt + RETRY * flight.attempt
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):

@@ -1,6 +1,8 @@
 """Take: swaps requests at the head of a queue for parcels in the outbox."""
 
 import asyncio
+import logging
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -19,6 +21,8 @@ from dispatcher.send import Terms
 from dispatcher.site import Site
 from dispatcher.tasks import clock
 from model import Moved, Order, Request, Ticket, names
+
+log = logging.getLogger(__name__)
 
 # The planner hears that an order is over within about this long, and then decides afresh.
 ORDER_SECONDS = 1.0
@@ -69,7 +73,7 @@ class Taker:
         )
         try:
             if progress:
-                await self.take(progress)
+                await self._take(progress)
         finally:
             self._site.emit(
                 Moved(
@@ -84,8 +88,26 @@ class Taker:
                 )
             )
 
-    async def take(self, progress: Progress, closing: bool = False) -> None:
-        """`closing` is for the return of deferred requests, which no pause holds back."""
+    async def return_deferred(self, name: str, service: Service, patience: float) -> None:
+        """All of them, paused or not, unless none can be taken for `patience` seconds."""
+        order = Order(
+            id=-1, service=name, count=sys.maxsize, reason="overload", source="deferred", to="queue"
+        )
+        give_up_at = clock() + patience
+        while True:
+            progress = Progress(order, service, clock(), 0.0)
+            await self._take(progress, closing=True)
+            if progress.looked_at and not progress.stuck:
+                give_up_at = clock() + patience
+            elif progress.problem is None:
+                return
+            elif progress.stuck or clock() > give_up_at:
+                log.warning("requests stay in %s: %s", progress.source, progress.problem)
+                return
+            else:
+                await asyncio.sleep(ORDER_SECONDS)
+
+    async def _take(self, progress: Progress, closing: bool = False) -> None:
         order = progress.order
         deadline, turn = progress.issued + ORDER_SECONDS, self._turns[progress.source]
         more = bool(progress.source)

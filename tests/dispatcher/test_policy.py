@@ -118,20 +118,24 @@ def test_priority_is_boosted_once_and_within_the_brokers_range():
 
 
 @pytest.mark.parametrize(
-    ("age_by_timestamp", "wait", "left"),
+    ("broker_says", "producer_says", "wait", "left_ms"),
     [
-        (None, 20, 40),
-        (20.5, 20, 40),  # the estimate is finer than whole seconds
-        (21, 0, 39.999),
-        (-300, 20, 40),  # from a producer whose clock is ahead
-        (300, 20, 40),  # or behind
-        (None, 500, 3),  # a wrong guess leaves it the SLA
+        (None, None, 20, 40_000),
+        (None, None, 500, 3000),  # a wrong guess leaves it the SLA
+        (59, 1, 20, 1000),
+        (None, 21, 0, 39_999),
+        (None, 21, 20.5, 39_500),  # the estimate is finer than whole seconds
+        (None, 1, 20, 59_000),
+        (None, -300, 20, 40_000),  # a producer whose clock is ahead,
+        (None, 300, 20, 40_000),  # far behind,
+        (None, 59, 1, 3000),  # or a little behind
     ],
 )
-def test_remaining_life_on_amqp(age_by_timestamp, wait, left):
-    sent_at = age_by_timestamp and int(NOW_MS - age_by_timestamp * 1000)
-    request = Request(b"", "amqp", life_ms=60_000, sent_at_ms=sent_at)
-    assert arrive(request, wait=wait, sla=3).life_ms == round(left * 1000)
+def test_remaining_life_on_amqp(broker_says, producer_says, wait, left_ms):
+    plain = wires.Plain(timestamp_ms=producer_says and NOW_MS - producer_says * 1000)
+    sent_at = broker_says and NOW_MS - broker_says * 1000
+    request = replace(wires.build(b"", plain, "amqp"), life_ms=60_000, sent_at_ms=sent_at)
+    assert arrive(request, wait=wait, sla=3).life_ms == left_ms
 
 
 def test_an_old_timestamp_is_not_counted_twice():

@@ -143,3 +143,10 @@ async def test_a_clean_stop_returns_the_deferred_even_when_paused(a):
     await a.dispatcher.stop()
     got = await a.read(1200)
     assert [request.body for request in got] == sent and not flagged(got)
+
+
+async def test_a_service_that_is_removed_gets_its_deferred_requests_back(a):
+    sent = await a.fill(3)
+    await a.shed("deferred", 3)
+    a.dispatcher.configure({})
+    assert await a.bodies(3) == sent
