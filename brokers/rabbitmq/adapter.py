@@ -5,6 +5,7 @@ publishes, and one for all the rest, which is opened on first use. They end toge
 """
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from pika import spec
 from brokers.port import Acknowledge, Batch, Broker, BrokerError, Cancel, Refused
 from brokers.rabbitmq import properties
 from brokers.rabbitmq.channel import NOT_FOUND, Channel, Delivery, Rejected
-from brokers.rabbitmq.connection import Connection, login
+from brokers.rabbitmq.connection import Connection, by_certificate, login
 from brokers.rabbitmq.findings import findings
 from brokers.rabbitmq.footprint import Footprint
 from brokers.rabbitmq.management import Management, refresh
@@ -45,7 +46,8 @@ class RabbitMQ:
         self._topics: dict[str, Channel] = {}
         self._footprints: defaultdict[str, Footprint] = defaultdict(Footprint)
         self._management = api = Management(settings, endpoint)
-        self._publisher = Publisher(writer, login(endpoint)[0], api)
+        user = None if by_certificate(endpoint, settings.tls) else login(endpoint)[0]
+        self._publisher = Publisher(writer, user, api)
         self._sampler = Sampler(self._channel, api, self._footprints)
         self._queues = Queues(self._channel, api)
         self._wear = Wear(api, self._queues, self._publisher.publish)
@@ -89,9 +91,11 @@ class RabbitMQ:
 
     async def sample(self, queues: Sequence[str]) -> dict[str, Sample]:
         self._writer.require_open()
+        began = time.monotonic()
         samples = await self._sampler.sample(queues)
         for queue, sample in samples.items():
-            if sample.depth == 0:
+            ours = self._footprints.get(queue)
+            if sample.depth == 0 and not (ours and (ours.held or ours.changed_at > began)):
                 await self._wear.emptied(queue)
         return samples
 

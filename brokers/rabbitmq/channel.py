@@ -13,8 +13,9 @@ from typing import Any, cast
 from msgspec import Struct
 from pika import frame, spec
 from pika.amqp_object import Method
+from pika.exceptions import ShortStringTooLong
 
-from brokers.port import BrokerError
+from brokers.port import BrokerError, NoSuchQueue
 
 TIMEOUT = 30.0
 NOT_ALLOWED, NOT_FOUND, LOCKED, PRECONDITION_FAILED = 403, 404, 405, 406
@@ -68,7 +69,10 @@ class Channel:
         self.ask(spec.Channel.Open())
 
     def marshal(self, method: Method) -> bytes:
-        return frame.Method(self.number, method).marshal()
+        try:
+            return frame.Method(self.number, method).marshal()
+        except ShortStringTooLong:
+            raise NoSuchQueue("RabbitMQ has no names of more than 255 bytes") from None
 
     def write(self, frames: bytes) -> None:
         if self.error:

@@ -31,6 +31,10 @@ def login(endpoint: Endpoint) -> tuple[str, str]:
     return endpoint.user, endpoint.password.get_secret_value() if endpoint.password else ""
 
 
+def by_certificate(endpoint: Endpoint, tls: Tls) -> bool:
+    return endpoint.scheme == "amqps" and tls.cert is not None and endpoint.user is None
+
+
 class Connection(AsyncioConnection):
     def __init__(self, parameters: pika.ConnectionParameters) -> None:
         self.blocked: str | None = None
@@ -50,7 +54,6 @@ class Connection(AsyncioConnection):
     @classmethod
     async def to(cls, endpoint: Endpoint, tls: Tls, role: str) -> "Connection":
         secure = endpoint.scheme == "amqps"
-        by_certificate = secure and tls.cert is not None and endpoint.user is None
         try:
             options = pika.SSLOptions(client_context(tls), endpoint.host) if secure else None
         except OSError as error:
@@ -60,7 +63,9 @@ class Connection(AsyncioConnection):
             port=endpoint.port,
             virtual_host=endpoint.vhost,
             credentials=(
-                ExternalCredentials() if by_certificate else pika.PlainCredentials(*login(endpoint))
+                ExternalCredentials()
+                if by_certificate(endpoint, tls)
+                else pika.PlainCredentials(*login(endpoint))
             ),
             ssl_options=options,
             heartbeat=lambda _, offered: int(min(offered or HEARTBEAT, HEARTBEAT)),

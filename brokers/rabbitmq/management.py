@@ -44,7 +44,7 @@ class Poll(Generic[T]):
         self._fetch = fetch
         self._every = every
         self._took: float | None = None
-        self._next = float("-inf")
+        self._next = self._awaited_until = float("-inf")
 
     def start(self) -> float:
         """Begin a call if one is due, and say how long it is worth waiting for."""
@@ -52,12 +52,13 @@ class Poll(Generic[T]):
         unused = self.value is not None and now - self.began > TOO_OLD
         if unused:
             self.value, self.problem = None, "the management API has not answered lately"
-        if self.task or now < self._next:
-            return 0.0
-        self.task = asyncio.create_task(self._run())
-        if self._took is None or unused:
-            return FIRST_PATIENCE
-        return PATIENCE if self._took < PATIENCE else 0.0
+        if not self.task and now >= self._next:
+            self.task = asyncio.create_task(self._run())
+            if self._took is None or unused:
+                self._awaited_until = now + FIRST_PATIENCE
+            elif self._took < PATIENCE:
+                self._awaited_until = now + PATIENCE
+        return max(self._awaited_until - now, 0.0) if self.task else 0.0
 
     async def current(self) -> T | None:
         """The answer to a call that begins now or later. It can take as long as `TIMEOUT`."""
@@ -106,6 +107,7 @@ class Management:
         self.statistics = Poll(lambda: self._queues(f"columns={_STATISTICS}"), every=1.0)
         self.consumers = Poll(lambda: self.rows(f"consumers/{self.vhost}?{_CONSUMERS}"), every=5.0)
         self.nodes = Poll(lambda: self.rows(f"nodes?columns={_NODES}"), every=2.0)
+        self.overview = Poll(lambda: self.get(f"overview?columns={_OVERVIEW}", Row), every=20.0)
         self.user = Poll(lambda: self.get("whoami", Row), every=10.0)
 
     @cached_property
@@ -115,8 +117,9 @@ class Management:
 
     async def close(self) -> None:
         self._closed = True
-        polls = self.facts, self.totals, self.statistics, self.consumers, self.nodes, self.user
-        running = [poll.task for poll in polls if poll.task]
+        running = [
+            poll.task for poll in vars(self).values() if isinstance(poll, Poll) and poll.task
+        ]
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
@@ -126,9 +129,14 @@ class Management:
     async def get(self, path: str, shape: type[T]) -> T:
         if not self._urls:
             raise BrokerError("the settings give no broker.management")
+        for _ in self._urls[1:]:
+            with suppress(BrokerError):
+                return await self._get_from(self._urls[0], path, shape)
+        return await self._get_from(self._urls[0], path, shape)
+
+    async def _get_from(self, url: str, path: str, shape: type[T]) -> T:
         if self._closed:
             raise BrokerError("the connection is closed")
-        url = self._urls[0]
         try:
             async with asyncio.timeout(TIMEOUT):
                 response = await self._client.get(f"{url.rstrip('/')}/api/{path}")
@@ -149,6 +157,14 @@ class Management:
 
     async def rows(self, path: str) -> list[Row]:
         return await self.get(path, list[Row])
+
+    @property
+    def keeps_counters(self) -> bool | None:
+        if (overview := self.overview.value) is None:
+            return None
+        return overview.get("rates_mode") in ("basic", "detailed") and not overview.get(
+            "disable_stats"
+        )
 
     def known(self, queue: str) -> Facts | None:
         return self._known.get(queue)
@@ -194,4 +210,5 @@ _STATISTICS = "name,messages_ready,message_bytes_ready," + ",".join(
     f"message_stats.{name}" for name in ("ack", "get", "get_no_ack", "deliver_no_ack", "redeliver")
 )
 _CONSUMERS = "columns=queue.name,consumer_tag,prefetch_count,exclusive"
+_OVERVIEW = "rates_mode,disable_stats"
 _NODES = "name,running,mem_used,mem_limit,mem_alarm,disk_free,disk_free_limit,disk_free_alarm"

@@ -116,7 +116,7 @@ def read(delivery: Delivery, queue: bytes, *, quorum: bool = False, dead: bool =
                     death = _death(latest)
                     if dead and death:
                         queue, exchange = death.queue.encode(), latest.get(b"exchange", b"")[5:]
-                        routing_key = table.first(latest.get(b"routing-keys", b""))[5:260]
+                        routing_key = _first_key(latest.get(b"routing-keys", b""), queue)
         native.headers = b"".join(kept) or None
     if exchange and routing_key != queue:
         native.routing_key = routing_key
@@ -182,6 +182,11 @@ def _without(marks: dict[str, Mark], headers: bytes) -> bytes:
         for name, field in table.entries(headers)
         if _MARKS.get(name) not in marks
     )
+
+
+def _first_key(keys: bytes, otherwise: bytes) -> bytes:
+    key = table.scalar(table.first(keys))
+    return key.encode() if isinstance(key, str) and len(key.encode()) < 256 else otherwise
 
 
 def _whole(field: bytes) -> int | None:

@@ -120,8 +120,6 @@ class Publisher:
         return None
 
     async def publish(self, queue: str, requests: Sequence[Request]) -> None:
-        if len(queue.encode()) > 255:
-            raise NoSuchQueue("no queue has a name of more than 255 bytes")
         try:
             requests = [wires.convert(request, "amqp") for request in requests]
         except (ValueError, OverflowError) as error:
@@ -196,7 +194,7 @@ class Publisher:
                     raise ValueError(f"its reply address is {DIRECT_REPLY} itself")
                 if self._largest_body is not None and len(body) > self._largest_body:
                     raise ValueError(f"the broker takes at most {self._largest_body} bytes")
-            except ValueError as error:
+            except (ValueError, OverflowError) as error:
                 why = str(error)
                 continue
             indexes.append(index)
@@ -230,8 +228,7 @@ class Publisher:
     def _blocked(self, reason: str) -> None:
         # What is already written may still be stored once the alarm clears.
         for lane in self._lanes.values():
-            if lane.calls:
-                lane.channel.close(BrokerError(f"the broker blocks publishers: {reason}"))
+            lane.channel.close(BrokerError(f"the broker blocks publishers: {reason}"))
 
 
 def content(channel: int, properties: bytes, body: bytes, frame_max: int) -> list[bytes]:

@@ -20,6 +20,8 @@ def danger(facts: Facts) -> str | None:
     """How one of our own queues could lose what it holds."""
     if facts.expires:
         return "an expiry"
+    if facts.delivery_limit is not None:
+        return "a delivery limit"
     if facts.drops_oldest and (facts.max_length, facts.max_bytes) != (None, None):
         return "a length limit that drops the oldest"
     return None
@@ -53,8 +55,6 @@ class Queues:
 
     async def create(self, queue: str) -> None:
         """Classic only where the broker is known to be one node: a cluster must keep copies."""
-        if len(queue.encode()) > 255:
-            raise Refused(f"the name {queue} is longer than RabbitMQ's 255 bytes")
         await refresh(self._management.nodes)
         arguments = _CLASSIC if len(self._management.nodes.value or ()) == 1 else _QUORUM
         async with self._channel() as channel:

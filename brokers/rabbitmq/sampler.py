@@ -78,7 +78,7 @@ class Sampler:
         if new:
             self._read_totals(api.totals.value or {}, new)
             self._read_statistics(api.statistics.value or {}, new)
-        await refresh(api.facts, api.totals, api.statistics, api.consumers)
+        await refresh(api.overview, api.facts, api.totals, api.statistics, api.consumers)
         async with self._turn:
             counts = await self._count([q for q in watched if self._worth_asking(q, watched[q])])
         if any(api.known(queue) is None for queue in counts if queue in new):
@@ -88,7 +88,7 @@ class Sampler:
     def _worth_asking(self, queue: str, watched: Watched) -> bool:
         """Each refusal costs a channel, and a line in the broker's log."""
         if watched.refusal is None:
-            return True
+            return len(queue.encode()) < 256
         listed = self._management.totals.value
         if watched.refusal.code == NOT_FOUND and listed is not None:
             return queue in listed and self._management.totals.began > watched.refused_at
@@ -161,10 +161,14 @@ class Sampler:
             ready, size = figure(row.get("messages_ready")), figure(row.get("message_bytes_ready"))
             if ready and size is not None:
                 watched.mean_size = size / ready
+            stats = mapping(row.get("message_stats"))
+            # A queue has no counters until its first delivery.
+            if row and not stats and self._management.keeps_counters and watched.tally.unused:
+                stats = dict.fromkeys(Counters._fields, 0)
             watched.counted = False
             if ours.consumed_since(began - SURELY_COUNTED):
                 watched.tally.forget()
-            elif stats := mapping(row.get("message_stats")):
+            elif stats:
                 figures: list[Any] = [_checked(watched, stats, name) for name in Counters._fields]
                 if None not in figures:
                     quiet = not ours.held and ours.changed_at < watched.counted_at - SURELY_COUNTED
@@ -196,7 +200,9 @@ class Sampler:
         size = watched.mean_size if counts.ready else 0
         prefetches = [figure(row.get("prefetch_count")) for row in self._consumers.get(queue, ())]
         known = [prefetch for prefetch in prefetches if prefetch is not None]
-        problems = api.statistics.problem, api.totals.problem, api.facts.problem
+        problems = [api.statistics.problem, api.totals.problem, api.facts.problem]
+        if api.keeps_counters is False and not counted:
+            problems.append("the broker keeps no message statistics")
         return Sample(
             depth=counts.ready,
             consumers=counts.consumers,

@@ -5,7 +5,7 @@ from struct import Struct
 from typing import Any
 
 _SIZE = Struct(">I")
-_INT, _DOUBLE = Struct(">q"), Struct(">d")
+_DOUBLE = Struct(">d")
 _NUMBERS = {
     ord(kind): Struct(f">{layout}") for kind, layout in zip("tbBsuIilfd", "?bBhHiIqfd", strict=True)
 }
@@ -64,7 +64,9 @@ def field_of(value: str | float) -> bytes:
         return b"S" + _SIZE.pack(len(raw)) + raw
     if isinstance(value, bool):
         return b"t\x01" if value else b"t\x00"
-    return b"l" + _INT.pack(value) if isinstance(value, int) else b"d" + _DOUBLE.pack(value)
+    if isinstance(value, int):
+        return b"l" + value.to_bytes(8, signed=True)
+    return b"d" + _DOUBLE.pack(value)
 
 
 def entry(name: bytes, field: bytes) -> bytes:

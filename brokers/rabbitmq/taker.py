@@ -71,7 +71,6 @@ class Taker:
 
     def release(self, channel: Channel) -> None:
         channel.on_end = lambda error: None
-        channel.on_delivery = lambda delivery: None
         if len(self._idle) < IDLE_CHANNELS:
             self._idle.append(channel)
         else:
@@ -103,19 +102,20 @@ class Taken:
         self._quorum = False
         self._counted = (0, 0, 0)  # our part in the footprint
         self._used = False
-        channel.on_delivery = self._deliveries.append
         channel.on_end = lambda _: self._lost()
 
     async def fill(self, limit: int, max_bytes: int, dead: bool) -> None:
         channel, queue, management = self._channel, self._queue, self._taker.management
-        if not (await channel.count(queue)).ready:
-            return
+        ready = (await channel.count(queue)).ready
         await management.learn([queue])
         facts = management.known(queue)
         if facts and facts.type == "stream":
             raise Refused(f"{queue} is a stream, from which nothing can be taken")
+        if not ready:
+            return
         await self._taker.wear.check(queue)
         async with self._ours.changing():
+            channel.on_delivery = self._deliveries.append
             before = after = await channel.count(queue)
             size = self._taker.sampler.mean_size(queue)
             while after.ready and (have := len(self._deliveries)) < limit:
@@ -138,6 +138,8 @@ class Taken:
                 if len(self._deliveries) == have:
                     break
             self._quorum = facts.type == "quorum" if facts else after.consumers > before.consumers
+            # Left unanswered, a straggler would be removed by a later batch's multiple ack.
+            channel.on_delivery = lambda late: channel.send(spec.Basic.Nack(late.tag, requeue=True))
             self._unsettled = set(range(len(self._deliveries)))
             self._account()
         await self._read(dead)

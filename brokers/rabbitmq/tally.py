@@ -24,6 +24,10 @@ class Tally:
         # Gets whose acks were not yet in the snapshot. Those must not look like service later.
         self._owed = 0
 
+    @property
+    def unused(self) -> bool:
+        return self._last is None or not any(self._last)
+
     def forget(self) -> None:
         """What happens until the next reading cannot be told from our own doing."""
         self._last, self._owed = None, 0

@@ -7,24 +7,21 @@ copied is returned, and a marker queue then stops every run from taking, until t
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal, Protocol
+from contextlib import suppress
+from typing import Literal
 
 from msgspec.structs import replace
 
 from brokers.port import BrokerError, Refused
 from brokers.rabbitmq import properties
+from brokers.rabbitmq.facts import DEFAULT_DELIVERY_LIMIT
 from brokers.rabbitmq.management import Management
+from brokers.rabbitmq.queues import Queues
 from model import Request, names
 
 ASSUMED_LIMIT = 2  # when the management API cannot say
 
 Outcome = Literal["copied", "return", "keep"]
-
-
-class Queues(Protocol):
-    async def exists(self, queue: str) -> bool: ...
-    async def create(self, queue: str) -> None: ...
-    async def delete(self, queue: str) -> bool: ...
 
 
 def marker(queue: str) -> str:
@@ -56,8 +53,9 @@ class Wear:
 
     async def emptied(self, queue: str) -> None:
         if self._marked.get(queue) or self._management.known(marker(queue)):
-            self._marked[queue] = not await self._queues.delete(marker(queue))
             self._management.forget(marker(queue))
+            with suppress(Refused):
+                self._marked[queue] = not await self._queues.delete(marker(queue))
 
     async def spare(self, queue: str, worn: Sequence[tuple[Request, int]]) -> list[Outcome]:
         """What became of each. `keep`: nothing is safe now, so hold it and ask again."""
@@ -78,8 +76,9 @@ class Wear:
 
     async def _spare_pinned(self, queue: str, request: Request, returns: int) -> Outcome:
         facts = self._management.known(queue)
+        limit = facts.delivery_limit if facts else DEFAULT_DELIVERY_LIMIT
         try:
-            if facts and facts.delivery_limit is not None and returns >= facts.delivery_limit:
+            if limit is not None and returns >= limit:
                 await self._queues.create(names.parked(queue))
                 await self._publish(names.parked(queue), [_for_parking(request)])
                 return "copied"

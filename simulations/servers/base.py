@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ HOST = "127.0.0.1"
 START_TIMEOUT = 120.0
 # Where `make brokers` puts the servers that Debian does not have.
 PREFIXES = (Path(__file__).parents[2] / ".servers", Path("/opt/shedder-servers"))
+
+_promised: deque[int] = deque(maxlen=256)
 
 
 class MissingServer(Exception):
@@ -34,8 +37,13 @@ def program(name: str) -> Path:
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Never one of the last few again: their servers may not be listening yet."""
+    while True:
+        with socket.create_server((HOST, 0)) as probe:
+            port = int(probe.getsockname()[1])
+        if port not in _promised:
+            _promised.append(port)
+            return port
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 from msgspec.structs import replace
 
-from brokers import wires
+from brokers import memory, wires
 from brokers.connect import WIRES, connect
 from brokers.port import BrokerError, NoSuchQueue, Refused
 from brokers.wires import Plain
@@ -37,11 +37,17 @@ class Site:
         """An application's queue, holding requests 0 to `count`."""
         name = f"orders-{uuid4().hex[:8]}"
         if self.kind.startswith("rabbitmq"):
-            arguments = {"x-queue-type": self.kind.removeprefix("rabbitmq-")}
+            arguments = {
+                "x-queue-type": self.kind.removeprefix("rabbitmq-"),
+                "x-dead-letter-exchange": "",
+                "x-dead-letter-routing-key": f"DLQ.{name}",
+            }
             path = f"queues{self.access.path}/{name}"
             self.access.server.api("PUT", path, {"durable": True, "arguments": arguments})
         else:
             await self.broker.declare(name)
+        if self.kind == "memory":
+            memory.SERVERS[self.access.host].queues[name].dead_letters = f"DLQ.{name}"
         await self.broker.publish(name, numbered(range(count)))
         return name
 
@@ -161,8 +167,9 @@ BODIES = [bytes(range(256)), b"", "žluťoučký 日本語".encode(), bytes(rang
 
 async def test_bodies_and_properties_survive_a_move(site):
     queue, other = await site.queue(), await site.queue()
+    odd = "odd name" if site.kind == "activemq-stomp" else "odd: name"  # it escapes only values
     plain = Plain(
-        headers={"region": "eu", "odd: name": "a\nb\\c"},
+        headers={"region": "eu", odd: "a\nb\\c"},
         correlation_id="c-1",
         content_type="application/x-order",
         type="order",
@@ -271,6 +278,25 @@ async def test_batches_held_together_are_settled_apart(site):
     assert numbers(await site.empty(queue, 4)) == [0, 1, 4, 5]
 
 
+async def test_takes_that_race_with_consumers_lose_and_repeat_nothing(site):
+    queue, seen, total = await site.queue(), [], 3000
+    await site.broker.publish(queue, numbered(range(total)))
+    held, _ = await site.consumer(queue, 200)
+
+    async def everything_is_seen():
+        while held:
+            request, acknowledge = held.pop()
+            seen.append(request)
+            await acknowledge()
+        batch = await site.broker.take(queue, 900, PLENTY)
+        await batch.commit(queue, [])
+        seen.extend(batch.requests)
+        return len(seen) >= total
+
+    await until(everything_is_seen, timeout=60)
+    assert sorted(numbers(seen)) == list(range(total))
+
+
 async def test_a_closed_connection_returns_what_it_held_and_then_only_fails(site):
     queue, outbox = await site.queue(5), await site.own_queue()
     broker = await site.connect()
@@ -295,6 +321,21 @@ async def test_a_closed_connection_returns_what_it_held_and_then_only_fails(site
             await attempt()
     assert sorted(numbers(await site.empty(queue, 5))) == list(range(5))
     assert (await site.sample(outbox)).depth == 0
+
+
+async def test_an_expired_request_says_where_it_died(site):
+    queue = await site.queue()
+    await site.broker.declare(dead := f"DLQ.{queue}")
+    await site.broker.publish(queue, [Request(b"0", marks={"shed_hops": 1}, life_ms=50)])
+    await site.shows(queue, depth=0)
+    await site.shows(dead, depth=1)
+    seen = await site.broker.browse(dead, 5, dead_from=queue)
+    batch = await site.broker.take(dead, 5, PLENTY, dead_from=queue)
+    for (request,) in (seen, batch.requests):
+        assert (request.death.queue, request.death.reason) == (queue, "expired")
+        assert (request.marks, request.life_ms) == ({"shed_hops": 1}, None)
+    await batch.commit(queue, batch.requests)
+    assert numbers(await site.empty(queue, 1)) == [0]
 
 
 async def test_looking_costs_nothing(site):
@@ -390,8 +431,8 @@ async def test_a_reply_address_lasts_as_long_as_its_connection(site):
     async def gone():
         try:
             await site.broker.publish(request.reply_to, numbered([3]))
-        except NoSuchQueue:
-            return True
+        except Refused as refusal:
+            return isinstance(refusal, NoSuchQueue)
 
     await until(gone)
     assert (await site.sample(queue)).depth == 0
