@@ -5,6 +5,8 @@ from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
+from msgspec.structs import replace
+
 from brokers.plain import Plain
 from model import Request, Wire
 
@@ -56,20 +58,30 @@ def obstacle(request: Request, wire: Wire) -> str | None:
     if why or wire == request.wire:
         return why
     # Rather than list what each wire lacks, carry the request over and look at what arrives.
-    sent = describe(request)
+    described = describe(request)
+    sent = _to_carry(described, request.wire, wire)
     try:
         carried = _codec(wire).build(request, sent)
+        return (
+            _misread(request, described, wire)
+            or _codec(wire).obstacle(carried, wire)
+            or _changed(sent, describe(carried))
+        )
     except (ValueError, OverflowError) as error:
         return f"its headers cannot be written for that broker: {error}"
-    return (
-        _codec(wire).obstacle(carried, wire)
-        or _changed(sent, describe(carried))
-        or _misread(request, sent, wire)
-    )
 
 
 def convert(request: Request, wire: Wire) -> Request:
-    return request if request.wire == wire else _codec(wire).build(request, describe(request))
+    if request.wire == wire:
+        return request
+    return _codec(wire).build(request, _to_carry(describe(request), request.wire, wire))
+
+
+def _to_carry(plain: Plain, source: Wire, target: Wire) -> Plain:
+    """ActiveMQ gives a message its own id, so the one from another ActiveMQ is no header."""
+    if source in _ACTIVEMQ and target in _ACTIVEMQ and (plain.message_id or "").startswith("ID:"):
+        return replace(plain, message_id=None)
+    return plain
 
 
 def _changed(sent: Plain, arrived: Plain) -> str | None:
@@ -97,6 +109,10 @@ def _misread(request: Request, sent: Plain, wire: Wire) -> str | None:
             return f"a name or id is longer than AMQP's {LONGEST_AMQP_NAME} bytes"
     if wire not in _ACTIVEMQ:
         return None
+    if request.wire not in _ACTIVEMQ and _NOT_JAVAS.search(
+        "".join(f"{name}{value}" for name, value in sent.headers.items()).encode()
+    ):
+        return "a header has a NUL or an emoji, which ActiveMQ garbles"
     if (request.priority or 0) > HIGHEST_JMS_PRIORITY:
         return f"its priority is over {HIGHEST_JMS_PRIORITY}"
     if "JMSXGroupID" in sent.headers:

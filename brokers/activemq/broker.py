@@ -163,13 +163,15 @@ class ActiveMQ:
         if not addresses.is_one_name(queue):
             raise NoSuchQueue(f"{queue!r} is not the name of one queue")
         source = self._source(queue)
-        taken = source.taken_ids = source.taken_ids or OrderedDict()
+        unserved = source.unserved = OrderedDict()
 
         def departed(expired: bool, departure: Departure) -> None:
-            if departure.message_id in taken:
-                del taken[departure.message_id]
-            else:
-                handler(max(0, departure.left_at - departure.enqueued_at) / 1000, expired)
+            if departure.message_id in unserved:
+                del unserved[departure.message_id]
+                return
+            if expired:  # the broker goes on to announce it as consumed
+                source.remember([departure.message_id])
+            handler(max(0, departure.left_at - departure.enqueued_at) / 1000, expired)
 
         for event, expired in (("MessageConsumed", False), ("Expired", True)):
             topic = f"topic://ActiveMQ.Advisory.{event}.Queue.{queue}"

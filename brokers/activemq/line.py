@@ -63,7 +63,7 @@ class Line(asyncio.Protocol):
                     lambda: self, endpoint.host, endpoint.port, ssl=tls
                 )
             await self.greet(endpoint)
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise BrokerError(f"cannot connect: {str(error) or 'no answer'}") from None
         except BaseException:
             self.end("the login failed")

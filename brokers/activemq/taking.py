@@ -58,7 +58,8 @@ class Source:
         self.hands: set[Hand] = set()
         self.changing = asyncio.Lock()  # held while our share of the figures is in flux
         self.publishing = asyncio.Lock()
-        self.taken_ids: OrderedDict[str, None] | None = None  # kept only for exact waits
+        # For exact waits: ids that the broker will announce as consumed, though no consumer did.
+        self.unserved: OrderedDict[str, None] | None = None
         self._empty_takes = 0
         self._blocked = ("", 0.0)
 
@@ -98,10 +99,10 @@ class Source:
                 await hand.release()
 
     def remember(self, message_ids: Collection[str]) -> None:
-        if self.taken_ids is not None:
-            self.taken_ids.update(dict.fromkeys(message_ids))
-            while len(self.taken_ids) > REMEMBERED_IDS:
-                self.taken_ids.popitem(last=False)
+        if self.unserved is not None:
+            self.unserved.update(dict.fromkeys(message_ids))
+            while len(self.unserved) > REMEMBERED_IDS:
+                self.unserved.popitem(last=False)
 
     async def _fill(self, hand: Hand, reading: Reading, limit: int, max_bytes: int) -> None:
         figures = reading.queues[self.queue]
@@ -173,8 +174,9 @@ class Taken:
             await transaction.line.stored(transaction.send(queue, parcels))
             async with source.changing:
                 await hand.remove(transaction, removed)
-                message_ids = hand.message_ids
-                source.remember([message_ids[index] for index in removed])
+                if source.unserved is not None:
+                    message_ids = hand.message_ids
+                    source.remember([message_ids[index] for index in removed])
                 try:
                     await committed(transaction, transaction.commit())
                 except BaseException:

@@ -24,14 +24,41 @@ _unpack = msgspec.msgpack.Decoder(Native).decode
 
 # What the broker puts on a MESSAGE frame, and what it would obey on a SEND frame.
 _OF_DELIVERY = frozenset(
-    "ack content-length correlation-id destination expires JMSXUserID message-id "
-    "original-destination persistent priority redelivered reply-to subscription timestamp "
-    "type".split()
+    [
+        "ack",
+        "content-length",
+        "correlation-id",
+        "destination",
+        "expires",
+        "JMSXUserID",
+        "message-id",
+        "original-destination",
+        "persistent",
+        "priority",
+        "redelivered",
+        "reply-to",
+        "subscription",
+        "timestamp",
+        "type",
+    ]
 )
 _OBEYED = frozenset(
-    "amq-msg-type browser receipt transaction transformation JMSCorrelationID JMSDeliveryMode "
-    "JMSExpiration JMSPriority JMSRedelivered JMSReplyTo JMSTimestamp JMSType "
-    "JMSXDeliveryCount".split()
+    [
+        "amq-msg-type",
+        "browser",
+        "receipt",
+        "transaction",
+        "transformation",
+        "JMSCorrelationID",
+        "JMSDeliveryMode",
+        "JMSExpiration",
+        "JMSPriority",
+        "JMSRedelivered",
+        "JMSReplyTo",
+        "JMSTimestamp",
+        "JMSType",
+        "JMSXDeliveryCount",
+    ]
 )
 _BAD_NAME = re.compile(r"[\\:\r\n\x00]|^\s*$")
 _FROM_STOMP = re.compile(r":-1:[0-9]+:[0-9]+$")
