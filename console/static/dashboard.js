@@ -8,12 +8,14 @@ import * as panels from "./panels.js";
 const POLL_MS = 1000;
 const RATE_SECONDS = 5;
 const LEDGER_SECONDS = 3;
+const LOG_SECONDS = 30;
 
 let services = [];
 let chosen = null;
 let charted = { service: null, lines: new Map() };
 const totals = []; // [time, what each flow had sent], oldest first
 let ledger = { at: 0, entries: [] };
+let log = { at: 0, states: null, entries: [] };
 let wake = () => {};
 
 const get = (path, query = {}) => call(`v1/${path}?${new URLSearchParams(query)}`);
@@ -66,15 +68,19 @@ async function showService(service, now) {
 }
 
 async function refresh() {
-  const [fleet, alerts, decisions, drains] = await Promise.all([
+  const [fleet, alerts, drains] = await Promise.all([
     get("fleet", { limit: 1 }),
     orNone(get("alerts")),
-    orNone(get("decisions")),
     orNone(get("drains")),
   ]);
   if (fleet.at - ledger.at > LEDGER_SECONDS) {
     const since = new Date(fleet.at * 1000).toISOString().slice(0, 10);
     ledger = { at: fleet.at, entries: await orNone(get("ledger", { since })) };
+  }
+  // Reading the log makes the agent write out its history, so ask mostly when there is news.
+  const states = fleet.decisions.map(({ state }) => state).join();
+  if (states !== log.states || fleet.at - log.at > LOG_SECONDS) {
+    log = { at: fleet.at, states, entries: await orNone(get("decisions")) };
   }
   services = fleet.services;
   chosen ??= services[0]?.name;
@@ -83,7 +89,7 @@ async function refresh() {
   panels.showServices(services, chosen);
   panels.showFlows(flowsOf(fleet));
   panels.showAlerts(alerts);
-  panels.showDecisions(decisions);
+  panels.showDecisions(log.entries);
   panels.showDrains(drains);
   if (chosen) await showService(chosen, fleet.at);
 }

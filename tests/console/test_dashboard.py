@@ -82,6 +82,7 @@ async def test_an_operator_drains_cancels_and_pauses(page, london, paris):
     await page.shows("#drains", MARKUP)
     await london.publish(12)
     await page.shows("#drains", "drainedevery servicemoved 12")
+    await page.shows("#decisions", "drain")
     await page.shows("#flows", "london → paris")
     assert len(served) == 12
 

@@ -1,4 +1,4 @@
-"""The quickstart's own commands, at two sites on real brokers, with the least permissions."""
+"""The quickstart's own commands, at two sites on real brokers."""
 
 import asyncio
 import re
@@ -12,9 +12,11 @@ from brokers import wires
 from brokers.connect import connect
 from config import load_settings
 from console.server import serving
+from model import names
 from shedder.agent import Agent
 from simulations.servers import brokers_for
 from simulations.servers.base import free_port
+from tests.brokers.rabbitmq.test_permissions import AGENT, PEER
 from tests.console.fleet import exported, shedder
 from tests.waiting import until
 
@@ -39,22 +41,27 @@ async def succeeds(*command):
 
 
 @pytest.fixture(params=["rabbitmq", "openwire"])
-def brokers(request):
+def logins(request):
+    """For each site: its applications' login, its agent's, and the one that its peer uses."""
     if request.param == "rabbitmq":
-        node = request.getfixturevalue("rabbitmq_server")
-        yield {site: node.site(f"quickstart-{site}") for site in SITES}
+        site = request.getfixturevalue("rabbitmq_server").site
+        hosts = {name: f"quickstart-{name}" for name in SITES}
+        yield {
+            name: (site(host), site(host, "agent", permissions=AGENT), site(host, "wan", "", PEER))
+            for name, host in hosts.items()
+        }
     else:
         with brokers_for("openwire", SITES) as brokers:
-            yield brokers
+            yield {name: (access, access, access) for name, access in brokers.items()}
 
 
-async def test_init_doctor_observe_report_act(brokers, tmp_path, monkeypatch):
+async def test_init_doctor_observe_report_act(logins, tmp_path, monkeypatch):
     files = {"london": tmp_path / "site.yaml", "paris": tmp_path / "paris.yaml"}
     stop, agents, clients, held = asyncio.Event(), [], {}, asyncio.Queue()
     async with AsyncExitStack() as stack:
         for site, peer in zip(SITES, reversed(SITES), strict=True):
-            access, file = brokers[site], files[site]
-            clients[site] = await connect(access.settings())
+            (application, access, _), file = logins[site], files[site]
+            clients[site] = await connect(application.settings())
             stack.push_async_callback(clients[site].close)
             await clients[site].declare("orders")
             management = ["--management", access.management] if access.management else []
@@ -68,7 +75,7 @@ async def test_init_doctor_observe_report_act(brokers, tmp_path, monkeypatch):
             )
             for name, value in exported(file.with_suffix(".env")).items():
                 monkeypatch.setenv(name, value)
-            edit(file, "peers:\n", f"peers:\n  {peer}: {brokers[peer].url}\n")
+            edit(file, "peers:\n", f"peers:\n  {peer}: {logins[peer][2].url}\n")
             edit(file, ":8480", f":{free_port()}")
         await clients["paris"].consume("orders", lambda *taken: held.put_nowait(taken), 5)
         checked = [await succeeds(*command) for command in commands(3)]
@@ -102,3 +109,10 @@ async def test_init_doctor_observe_report_act(brokers, tmp_path, monkeypatch):
         assert re.search(r"london +paris +orders +1 ", await succeeds(*ledger))
         await succeeds(*pause)
         await succeeds(*resume)
+
+        await clients["paris"].declare(parked := names.parked("orders"))
+        await clients["paris"].publish(parked, [wires.build(b"again", wires.Plain(), london.wire)])
+        await until(agents[1].parked)
+        assert "1 in" in await succeeds("parked", "-c", files["paris"])
+        assert "moved 1" in await succeeds("replay", "--yes", "--wait", "-c", files["paris"])
+        assert (await asyncio.wait_for(held.get(), 60))[0].body == b"again"
