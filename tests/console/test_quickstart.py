@@ -1,10 +1,11 @@
-"""The quickstart's own commands, at two sites on real brokers."""
+"""The quickstart's own commands, at two sites on real brokers, with the least permissions."""
 
 import asyncio
 import re
 import shlex
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -14,8 +15,9 @@ from config import load_settings
 from console.server import serving
 from model import names
 from shedder.agent import Agent
-from simulations.servers import brokers_for
+from simulations.servers.activemq import ActiveMQ
 from simulations.servers.base import free_port
+from tests.brokers.activemq.test_connections import PASSWORD, SECURITY
 from tests.brokers.rabbitmq.test_permissions import AGENT, PEER
 from tests.console.fleet import exported, shedder
 from tests.waiting import until
@@ -51,8 +53,18 @@ def logins(request):
             for name, host in hosts.items()
         }
     else:
-        with brokers_for("openwire", SITES) as brokers:
-            yield {name: (access, access, access) for name, access in brokers.items()}
+        login = f"shedder:{quote(PASSWORD, safe='')}@"
+        orders = '<destinations><queue physicalName="orders"/></destinations>'
+        with ExitStack() as stack:
+            yield {
+                name: 3
+                * [
+                    stack.enter_context(
+                        ActiveMQ(plugins=SECURITY, extra=orders, login=login)
+                    ).openwire
+                ]
+                for name in SITES
+            }
 
 
 async def test_init_doctor_observe_report_act(logins, tmp_path, monkeypatch):
