@@ -246,7 +246,8 @@ class Controller:
 
     def _detect(self, now: float) -> None:
         self._engine.observe(self._report(now), now)
-        self._engine.observe_links(self.fleet.links, now)
+        unreached = dict.fromkeys(self.fleet.costs, LinkQuality())
+        self._engine.observe_links(unreached | self.fleet.links, now)
         self.alerts = self._engine.evaluate(now)
         self._acting = defaultdict(list)
         for alert in self.alerts:

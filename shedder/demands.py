@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil, inf
+from math import ceil, inf, sqrt
 from typing import Literal
 
 from config.settings import Service
@@ -78,13 +78,16 @@ class Overload:
         if self._owed is not None:
             excess, growth = max(excess, self._owed), max(growth, share * arrivals)
         count = int(min(max(excess, 0), depth))
+        coming = growth * LEAD * queue.sla
+        # Enough for a chance cluster too, which would otherwise spill to a dearer helper.
+        coming += 3 * sqrt(coming) + (min(excess, depth) if queue.capacity else depth) - count
         return Demand(
             purpose="queue",
             cause=", ".join(sorted({alert.name for alert in alerts})),
             source="queue",
             reason="overload",
             count=count,
-            soon=max(ceil(min(excess, depth) - count + growth * LEAD * queue.sla), 0),
+            soon=max(ceil(coming), 0),
             past_limit="no" if queue.sample.consumers else "home",
         )
 

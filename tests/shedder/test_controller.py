@@ -268,3 +268,10 @@ def test_a_drain_is_not_judged_on_a_look_from_before_it_began():
     assert not fleet.agents["A"].progress(duty).finished
     fleet.run(0.1)
     assert fleet.agents["A"].progress(duty).finished
+
+
+def test_a_peer_that_was_never_reached_is_reported_as_silent():
+    fleet = Fleet({"A": Site()})
+    fleet.agents["A"].fleet.costs = {"B": 1.0}
+    fleet.run(10)
+    assert [(a.name, a.labels) for a in fleet.agents["A"].alerts] == [("SiteSilent", {"site": "B"})]
