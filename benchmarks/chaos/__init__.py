@@ -1,0 +1,1 @@
+"""Numbered requests cross between two real sites while links, agents and brokers fail."""
