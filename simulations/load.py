@@ -1,6 +1,7 @@
 """Producers and consumers that play a scenario's requests on brokers, in real time."""
 
 import asyncio
+import math
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
@@ -32,10 +33,10 @@ class Load:
         self._prefix = prefix
         self._clock = asyncio.get_running_loop().time
 
-    async def play(self, start: float, tail: float | None = None) -> None:
+    async def play(self, start: float, least: float = 0.0, most: float = math.inf) -> None:
         """Attach the consumers now, and begin the load at `start` on the event loop's clock.
 
-        Ends when every request has been served, or at most `tail` seconds after the load.
+        Ends when every request has been served, from `least` to `most` seconds after the load.
         """
         async with AsyncExitStack() as stack:
             producing = await self._connect(stack)
@@ -48,7 +49,9 @@ class Load:
                         group.create_task(self._pool(consuming[site], site, service, start))
                     )
                 await self._produce(producing, start)
-                await self._await_served(tail)
+                ended = self._clock()
+                await self._await_served(ended + most)
+                await self._sleep_until(ended + least)
                 for pool in pools:
                     pool.cancel()
 
@@ -75,12 +78,9 @@ class Load:
                 request = self.tally.issue(site, service.sla, work, int(service.size), broker.wire)
                 sends.create_task(send(broker, self._prefix + name, number, request))
 
-    async def _await_served(self, tail: float | None) -> None:
-        ended = progressed = self._clock()
-        served = self.tally.served
-        while self.tally.awaited and self._clock() < progressed + PATIENCE:
-            if tail is not None and self._clock() > ended + tail:
-                return
+    async def _await_served(self, deadline: float) -> None:
+        served, progressed = self.tally.served, self._clock()
+        while self.tally.awaited and self._clock() < min(deadline, progressed + PATIENCE):
             await asyncio.sleep(0.1)
             if self.tally.served > served:
                 served, progressed = self.tally.served, self._clock()

@@ -37,7 +37,7 @@ def _play(
 ) -> tuple[Score, list[float]]:
     async def play() -> tuple[Score, list[float]]:
         load = Load(scenario, brokers, prefix)
-        await load.play(start)
+        await load.play(start, least=1)  # long enough to see a copy of the last request
         return load.tally.score(), load.delays
 
     return asyncio.run(play())

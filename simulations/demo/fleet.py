@@ -80,6 +80,6 @@ class Demo:
     async def play(self) -> None:
         self._start = self._clock() + WARM_UP
         async with asyncio.TaskGroup() as group:
-            group.create_task(self.helped.play(self._start))
+            group.create_task(self.helped.play(self._start, least=SLA))
             # One SLA after the load, whatever still waits has missed it: no need to serve it.
-            group.create_task(self.alone.play(self._start, tail=SLA))
+            group.create_task(self.alone.play(self._start, most=SLA))

@@ -6,7 +6,7 @@ from simulations.servers import brokers_for
 from simulations.workload import requests
 
 
-async def play(consumers, sla, tail=None):
+async def play(consumers, sla, most=60):
     scenario = Scenario.model_validate(
         {
             "duration": "0.6s",
@@ -16,7 +16,7 @@ async def play(consumers, sla, tail=None):
     )
     with brokers_for("memory", ["london"]) as brokers:
         load = Load(scenario, brokers)
-        await load.play(asyncio.get_running_loop().time(), tail)
+        await load.play(asyncio.get_running_loop().time(), most=most)
     return load.tally.score(), len(list(requests(scenario)))
 
 
@@ -27,5 +27,5 @@ async def test_consumers_who_leave_and_return_serve_every_request_once():
 
 
 async def test_what_nobody_serves_is_missed():
-    score, planned = await play(0, sla="50ms", tail=0.1)
+    score, planned = await play(0, sla="50ms", most=0.1)
     assert score.missed == score.lost == planned
