@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from brokers import wires
 from brokers.activemq import addresses, statistics
+from brokers.activemq.departures import Departure
 from brokers.activemq.findings import findings
 from brokers.activemq.line import Answers, now_ms
-from brokers.activemq.session import Departure, Figures, Session
+from brokers.activemq.session import Figures, Session
 from brokers.activemq.statistics import Reading, Statistics, figure
 from brokers.activemq.taking import EXCLUSIVE, Source, Taken, committed, undone_on_error
 from brokers.port import Acknowledge, BrokerError, Cancel, NoSuchQueue, Refused
@@ -171,7 +172,8 @@ class ActiveMQ:
                 return
             if expired:  # the broker goes on to announce it as consumed
                 source.remember([departure.message_id])
-            handler(max(0, departure.left_at - departure.enqueued_at) / 1000, expired)
+            if (wait := departure.wait()) is not None:
+                handler(wait, expired)
 
         for event, expired in (("MessageConsumed", False), ("Expired", True)):
             topic = f"topic://ActiveMQ.Advisory.{event}.Queue.{queue}"

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from brokers.activemq.departures import Departure
 from brokers.activemq.line import Answers, Line
 from brokers.port import Acknowledge, Cancel
 from model import Request, Wire
@@ -17,14 +18,6 @@ class Consumer(NamedTuple):
 
     prefetch: int
     exclusive: bool
-
-
-class Departure(NamedTuple):
-    """A request that was acknowledged or expired. Times are epoch milliseconds."""
-
-    message_id: str
-    enqueued_at: int
-    left_at: int
 
 
 class Transaction(Protocol):

@@ -85,7 +85,9 @@ class Statistics:
             asked = [self._ask(QUEUE + queue, key, heads) for queue in queues]
             for answers in (*asked, self._ask(BROKER, key)):
                 await line.agreed(answers)
-            return Reading(await line.result(end), found)
+            if not (broker := await line.result(end)):
+                raise Refused("the broker's statistics cannot be read")
+            return Reading(broker, found)
         finally:
             del self._open[key]
 

@@ -31,6 +31,7 @@ REMEMBERED_IDS = 50_000
 
 GROUPS = "the requests at its head belong to message groups"
 EXCLUSIVE = "it has an exclusive consumer"
+WITHHELD = "the broker gives none of its requests to the agent, as with an exclusive consumer"
 
 
 @asynccontextmanager
@@ -141,7 +142,7 @@ class Source:
         if still_waiting and await self.session.browse(self.queue, 1, addresses.GROUPED):
             self._blocked = GROUPS, time.monotonic() + BLOCKED_FOR
         elif self._empty_takes > 1:
-            self._blocked = EXCLUSIVE, time.monotonic() + BLOCKED_FOR
+            self._blocked = WITHHELD, time.monotonic() + BLOCKED_FOR
 
 
 class Taken:

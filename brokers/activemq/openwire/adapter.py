@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
-from brokers.activemq import conventions
 from brokers.activemq.broker import ActiveMQ
+from brokers.activemq.departures import Departure
 from brokers.activemq.line import Answers, Line, now_ms
 from brokers.activemq.openwire import encode, primitives, wire
 from brokers.activemq.openwire.connection import Connection, Subscription, Transaction
 from brokers.activemq.openwire.decode import Dispatch, Id, Joined, Left, Message, Unreadable
 from brokers.activemq.openwire.hand import Hand, unreadable
 from brokers.activemq.openwire.kinds import NOT_JMS
-from brokers.activemq.session import NOT_HELD, Consumer, Departure, Figures
+from brokers.activemq.session import NOT_HELD, Consumer, Figures
 from brokers.port import Acknowledge, Broker, BrokerError, Cancel, Refused
 from config.settings import BrokerSettings, Endpoint
 from model import Request, Wire
@@ -125,12 +125,9 @@ class Session:
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
         def receive(advisory: Message) -> None:
             if isinstance(message := advisory.about, Message):
-                request = wire.read(message, 0)
-                first = conventions.whole(request.marks.get("shed_enqueued_at"))
-                enqueued_at = first or message.broker_in_ms
-                if "shed_echo" not in request.marks:
-                    shown = message.id.shown().decode(errors="replace")
-                    handler(Departure(shown, enqueued_at, advisory.broker_in_ms or now_ms()))
+                shown = message.id.shown().decode(errors="replace")
+                left_ms = advisory.broker_in_ms or now_ms()
+                handler(Departure(shown, message.broker_in_ms, left_ms, message.properties))
 
         await self._follow(topic, receive)
 

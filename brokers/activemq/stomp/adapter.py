@@ -4,16 +4,20 @@ import asyncio
 import itertools
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from xml.etree import ElementTree
 
+import msgspec
+
 from brokers.activemq.broker import ActiveMQ
+from brokers.activemq.departures import Departure
 from brokers.activemq.line import Answers, Line, now_ms
-from brokers.activemq.session import NOT_HELD, Consumer, Departure, Figures
+from brokers.activemq.session import NOT_HELD, Consumer, Figures
 from brokers.activemq.stomp import wire
 from brokers.activemq.stomp.connection import Connection, Handler, Headers, Transaction
 from brokers.activemq.stomp.hand import Hand
-from brokers.port import Acknowledge, Broker, BrokerError, Cancel, Refused
+from brokers.port import Acknowledge, Broker, BrokerError, Cancel
 from config.settings import BrokerSettings, Endpoint
 from model import Request, Wire
 
@@ -22,6 +26,22 @@ from model import Request, Wire
 SUBSCRIPTIONS_A_CONNECTION = 2000
 
 _OWN_TEMPORARY = "/temp-queue/"
+
+
+class _Bytes(msgspec.Struct):
+    data: tuple[bytes]
+    offset: int
+    length: int
+
+
+class _Subject(msgspec.Struct):
+    """The message inside an advisory, as XStream writes it."""
+
+    brokerInTime: int
+    marshalledProperties: _Bytes | None = None
+
+
+_advisory = msgspec.json.Decoder(dict[str, _Subject])
 
 
 class Session:
@@ -133,7 +153,15 @@ class Session:
         return ()
 
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
-        raise Refused("exact waits need a tcp:// or ssl:// URL for the site's own broker")
+        def receive(headers: Headers, body: bytes) -> None:
+            with suppress(ValueError):
+                (message,) = _advisory.decode(body).values()
+                held = message.marshalledProperties
+                message_id = headers.get("orignalMessageId", "")  # sic
+                raw = held.data[0][held.offset : held.offset + held.length] if held else None
+                handler(Departure(message_id, message.brokerInTime, now_ms(), raw))
+
+        await self._main.subscribe(wire.destination(topic), receive, {})
 
     async def _temporary(self, handler: Handler) -> str:
         """The broker names a connection's temporary queues by counting them, as we do."""

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from stomp.protocol import Protocol12
-from stomp.utils import Frame, convert_frame, parse_frame
+from stomp.protocol import Protocol12  # type: ignore[import-untyped]
+from stomp.utils import Frame, convert_frame, parse_frame  # type: ignore[import-untyped]
 
 from brokers import wires
 from brokers.activemq.line import BEAT, MAX_FRAME, SILENT_BEATS, Answers, Line, now_ms
@@ -25,7 +25,7 @@ _COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
 
 
 class Splitter:
-    """Cuts frames from a stream, looking at each byte of a large body at most once."""
+    """Cuts frames from a stream, without searching a large body again as it grows."""
 
     def __init__(self) -> None:
         self._head: Frame | None = None
@@ -59,8 +59,11 @@ class Splitter:
     def _body_end(self, frame: Frame, buffer: bytearray) -> int | None:
         if "content-length" in frame.headers:
             end = int(frame.headers["content-length"])
-        elif (end := buffer.find(0, self._searched)) < 0:
-            end = self._searched = len(buffer)
+        else:
+            # The broker leaves a NUL in compressed text as it is, but ends a frame with a newline.
+            end = buffer.find(b"\0\n" if frame.cmd == "MESSAGE" else b"\0", self._searched)
+            if end < 0:
+                end, self._searched = len(buffer), max(0, len(buffer) - 1)
         if not 0 <= end <= MAX_FRAME:
             raise ValueError(f"a frame of {end} bytes is over the limit of {MAX_FRAME}")
         if end >= len(buffer):

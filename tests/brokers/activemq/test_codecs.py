@@ -77,7 +77,7 @@ def test_noise_is_read_or_is_a_value_error(kind, noise):
     with suppress(ValueError):
         primitives.values(noise)
     with suppress(ValueError):
-        for frame in Splitter().frames(bytearray(b"MESSAGE\n" + noise + b"\n\n\0")):
+        for frame in Splitter().frames(bytearray(b"MESSAGE\n" + noise + b"\n\n\0\n")):
             stomp_wire.read(frame.headers, frame.body, NOW)
 
 
@@ -113,12 +113,12 @@ def test_an_oversized_claim_is_refused_before_any_memory_is_spent(read):
 @given(st.lists(st.binary(max_size=30), max_size=5), st.integers(1, 40))
 def test_stomp_frames_are_cut_the_same_however_they_arrive(bodies, step):
     sized = b"".join(b"\nMESSAGE\ncontent-length:%d\n\n%s\0\n" % (len(b), b) for b in bodies)
-    stream = sized + b"MESSAGE\n\ntext\n\nmore\0"
+    stream = sized + b"MESSAGE\n\ntext\n\nand\0more\0\n"
     splitter, buffer, found = Splitter(), bytearray(), []
     for at in range(0, len(stream), step):
         buffer += stream[at : at + step]
         found += [frame.body for frame in splitter.frames(buffer)]
-    assert found == [*bodies, b"text\n\nmore"]
+    assert found == [*bodies, b"text\n\nand\0more"]
 
 
 @given(st.text())

@@ -175,6 +175,7 @@ async def test_five_crashes_leave_one_connection_and_all_that_was_confirmed(queu
             brokers = [await link.up() for link in links.values()]
             for broker in brokers:
                 await broker.publish(queue, numbered(10))
+                await (await broker.take(queue, 4, PLENTY)).commit(queue, numbered(1))
             held = [await broker.take(queue, 3, PLENTY) for broker in brokers]
             server.kill()
             for batch in held:
@@ -187,7 +188,7 @@ async def test_five_crashes_leave_one_connection_and_all_that_was_confirmed(queu
                 await broker.broadcast(wire, body)
             await until(lambda wire=wire: b"two" in heard[wire])
             assert heard[wire] == [b"one", b"two"]
-            assert (await sample(broker, queue)).depth == 100
+            assert (await sample(broker, queue)).depth == 5 * 2 * (10 - 4 + 1)
         ports = [c.raddr.port for c in psutil.Process().net_connections() if c.raddr]
         assert (ports.count(server.port), ports.count(server.stomp_port)) == (1, 1)
         assert threading.active_count() <= threads + 1  # the pool may have grown by one

@@ -43,9 +43,7 @@ async def test_numeric_selectors_match_after_a_move(home, away, jms, pair, queue
 )
 async def test_what_stomp_would_damage_stays_whole_at_home(home, away, jms, join, queue, route):
     source, target = await join(home, route[0], queue), await join(away, route[1], queue)
-    # The broker cannot even frame compressed text with a NUL in it for a STOMP client.
-    names = [name for name in EVERY_KIND if name != "compressed-text"]
-    moving = set(SAFE_OVER_STOMP)
+    names, moving = EVERY_KIND, set(SAFE_OVER_STOMP)
     if route[0] == "openwire":
         moving = moving - {"compressed-bytes"} | {"empty-text"}
     sent = dict(zip(names, await jms.send(home, queue, names), strict=True))
@@ -140,4 +138,5 @@ async def test_an_exclusive_consumer_keeps_its_queue_and_is_named(home, jms, joi
     await broker.publish(queue, numbered(5))
     assert [await empty(broker, queue) for _ in range(2)] == [[], []]
     found = await sample(broker, queue)
-    assert (found.depth, found.ordered) == (4, "it has an exclusive consumer")
+    assert found.depth == 4
+    assert "exclusive consumer" in found.ordered

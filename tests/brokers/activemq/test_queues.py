@@ -10,6 +10,7 @@ from brokers import wires
 from brokers.activemq import line
 from brokers.activemq.openwire import adapter as openwire
 from brokers.activemq.stomp import adapter as stomp
+from brokers.activemq.taking import committed
 from brokers.port import BrokerError, NoSuchQueue, Refused
 from brokers.wires import Plain
 from config.settings import Service
@@ -69,6 +70,18 @@ async def test_dying_just_before_the_commit_returns_every_request(home, join, qu
     await shows(checker, queue, depth=30, in_flight=0, consumers=0)
     assert sorted(int(request.body) for request in await empty(checker, queue)) == list(range(30))
     assert (await sample(checker, f"{queue}.out")).depth == 0
+
+
+async def test_the_broker_commits_nothing_after_an_unanswered_send_fails(home, join, queue, wire):
+    """What lets a batch go without an answer for each request."""
+    checker, sender = await join(home, wire, queue), await join(home, wire)
+    transaction = sender._session.begin()
+    transaction.stream(queue, numbered(2))
+    transaction.stream("temp-queue://ID:gone-1:1:1", numbered(1))
+    with pytest.raises(BrokerError):
+        await committed(transaction, transaction.commit())
+    await checker.publish(queue, [Request(b"later"), Request(b"still")])
+    assert [request.body for request in await empty(checker, queue)] == [b"later", b"still"]
 
 
 async def test_an_expired_request_comes_back_as_it_was_sent(home, join, queue, wire):
@@ -166,8 +179,8 @@ async def test_takes_over_stomp_move_on_before_the_broker_piles_up_subscriptions
     assert [int(request.body) for request in await empty(broker, queue)] == list(range(12, 20))
 
 
-async def test_exact_waits_count_consumers_and_expiry_but_not_our_takes(away, join, queue):
-    broker = await join(away, "openwire", watched := f"watched.{queue}")
+async def test_exact_waits_count_consumers_and_expiry_but_not_our_takes(away, join, queue, wire):
+    broker = await join(away, wire, watched := f"watched.{queue}")
     waits, held = [], []
     await broker.watch_waits(watched, lambda *wait: waits.append(wait))
     await broker.publish(watched, numbered(3))
