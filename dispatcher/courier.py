@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +17,12 @@ from dispatcher.addresses import PROXY
 from dispatcher.headers import Arrival, land
 from dispatcher.outbox import Outbox
 from dispatcher.packing import MIB
-from dispatcher.parcel import MAX_INLINE, Fate, Label, Parcel
+from dispatcher.parcel import MAX_INLINE, PARCEL_REQUESTS, Fate, Label, Parcel
 from dispatcher.refusals import Rejected
 from dispatcher.send import Sender, Terms
 from dispatcher.site import Site
 from dispatcher.tasks import clock
+from dispatcher.windows import Pace
 from model import Moved, Outcome, Request, Ticket, names
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Courier:
         self.outbox = Outbox(site.home, site.me.agent, site.work, self._stray)
         self.sender = Sender(site.post, site.depot, site.chores)
         self._journeys: set[Journey] = set()
+        self._paces: defaultdict[tuple[str, str], Pace] = defaultdict(Pace)  # by service and site
         self._ended = asyncio.Event()
 
     def counts(self) -> Counter[str]:
@@ -76,13 +78,17 @@ class Courier:
         return found | ({"": self.outbox.unreadable} if self.outbox.unreadable else {})
 
     async def room(self, lane: str, ticket: Ticket | None) -> int:
-        """Wait until more parcels may be taken, and say how many."""
-        while (free := self._free(lane, ticket)) <= 0:
+        """Wait until more requests may be taken, and say how many."""
+        while True:
+            free = self._free_parcels(lane, ticket) * PARCEL_REQUESTS
+            if ticket and not lane.startswith(PROXY):
+                free = min(free, self._paces[lane, ticket.helper.site].room)
+            if free > 0:
+                return free
             self._ended.clear()
             await self._ended.wait()
-        return free
 
-    def _free(self, lane: str, ticket: Ticket | None) -> int:
+    def _free_parcels(self, lane: str, ticket: Ticket | None) -> int:
         journeys = self._journeys
         own = Counter(j.to for j in journeys if j.parcel.label.lane == lane)
         if own and sum(len(j.parcel.cargo) for j in journeys) >= MOST_BYTES:
@@ -103,6 +109,7 @@ class Courier:
         helper = parcel.label.helper
         journey = Journey(parcel, order, clock(), helper.site if helper else None)
         if helper and terms:
+            self._paces[parcel.label.service, helper.site].sent(parcel.label.count)
             self._begin(journey, partial(self._to_helper, journey, terms))
         else:
             self._begin(journey, partial(self._to_home, journey))
@@ -135,6 +142,10 @@ class Courier:
     async def _to_helper(self, journey: Journey, terms: Terms) -> None:
         label = journey.parcel.label
         receipt = await self.sender.send(journey.parcel, terms)
+        self._paces[label.service, terms.ticket.helper.site].settled(
+            label.count, receipt.answer == "admitted", (clock() - terms.issued) / terms.rescue_after
+        )
+        self._ended.set()
         if receipt.answer == "admitted":
             await self._book(journey, "delivered", label.count, sent=True)
             return

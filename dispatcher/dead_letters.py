@@ -8,6 +8,8 @@ from model import Wire
 
 # How far behind the head to look. All that lies before our last one is taken and handed back.
 DEEPEST = 1000
+# ActiveMQ's selectors are sure to see only this many, unless `maxBrowsePageSize` is raised.
+PAGE = 400
 
 OWN_QUEUE = {
     "amqp": "give each queue its own `dead-letter-routing-key` and dead-letter queue",
@@ -18,7 +20,7 @@ NO_LIMIT = "make it a classic queue, or give it a policy with `delivery-limit: -
 
 
 class Blocked(Exception):
-    """None of ours can be reached. The text says what would cure that."""
+    """Nothing can be taken. The text says why, and what would cure that."""
 
 
 class DeadLetters:
@@ -40,8 +42,14 @@ class DeadLetters:
             await self._check_unseen(broker, policy, queue)
             return None
         self._turned.pop(queue, None)
-        if len(seen) >= DEEPEST:
-            raise Blocked(_blockage(Counter(verdicts).most_common(1)[0][0], queue, broker.wire))
+        lying = (await broker.sample([queue]))[queue].depth or 0
+        if lying > max(len(seen), PAGE):
+            ahead = Counter(verdicts)
+            if broker.wire not in OWN_QUEUE:
+                ahead[FOREIGN] += PAGE - len(seen)  # those that the selector has left out
+            raise Blocked(
+                _blockage(max(ahead, key=ahead.__getitem__, default=FOREIGN), queue, broker.wire)
+            )
         if why := next((v.why for v in verdicts if v.why and v not in (FOREIGN, POISON)), None):
             raise Blocked(f"dead letters stay in {queue}: {why}")
         return 0
@@ -65,7 +73,7 @@ class DeadLetters:
 def _blockage(commonest: Verdict, queue: str, wire: Wire) -> str:
     if commonest == FOREIGN:
         cure = OWN_QUEUE.get(wire, OWN_QUEUE_ON_ACTIVEMQ)
-        return f"{FOREIGN.why} block the head of {queue}: {cure}"
+        return f"{FOREIGN.why} fill the head of {queue}, and hide any of ours: {cure}"
     if commonest == POISON:
         return f"{POISON.why} block the head of {queue}: replay or remove them"
-    return f"the first {DEEPEST} in {queue} stay: {commonest.why or 'they were not asked for'}"
+    return f"those at the head of {queue} stay: {commonest.why or 'they were not asked for'}"

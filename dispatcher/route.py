@@ -7,52 +7,18 @@ from contextlib import suppress
 from brokers.link import Link
 from brokers.port import Broker, BrokerError
 from config.settings import Peer
-from dispatcher.packing import MIB
 from dispatcher.tasks import Tasks, clock
+from dispatcher.windows import Meter
 
 WAITING_MESSAGES = 256
 # Up to this size, a parcel does not wait for its own connection to open.
 LIGHT_BYTES = 64 * 1024
 BULK_OPENS_WITHIN = 3.0
 BULK_IDLE = 300.0
-SAMPLE_BYTES = MIB // 4
-LEAST_WINDOW, MOST_WINDOW = MIB // 2, 32 * MIB
-# How much sending time may be queued on a link beyond its round trips.
-QUEUED_SECONDS = 0.5
 
 
 class NotSent(BrokerError):
     """It is certain that nothing left this site."""
-
-
-class Meter:
-    """Bytes that await receipts, and how fast receipts come while some always do."""
-
-    def __init__(self) -> None:
-        self.throughput: float | None = None
-        self._unanswered = 0
-        self._since = 0.0
-        self._answered = 0
-
-    def sent(self, size: int, now: float) -> None:
-        if not self._unanswered:
-            self._since, self._answered = now, 0
-        self._unanswered += size
-
-    def settled(self, size: int, answered: bool, now: float) -> None:
-        self._unanswered -= size
-        if not answered:
-            self._since, self._answered = now, 0
-            return
-        self._answered += size
-        if self._answered >= SAMPLE_BYTES and now - self._since >= 0.05:
-            rate = self._answered / (now - self._since)
-            self.throughput = rate if self.throughput is None else (self.throughput + rate) / 2
-            self._since, self._answered = now, 0
-
-    def has_room(self, rtt: float) -> bool:
-        window = (self.throughput or 0) * (2 * rtt + QUEUED_SECONDS)
-        return self._unanswered < min(max(window, LEAST_WINDOW), MOST_WINDOW)
 
 
 class Route:

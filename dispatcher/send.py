@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 class Lane:
     """One service's parcels for one run. The helper admits them by number."""
 
-    numbered: int = 0
+    numbered: int
     open: set[int] = field(default_factory=set)
 
 
@@ -72,6 +72,7 @@ class Sender:
         self._post, self._depot, self._tasks = post, depot, tasks
         self._lanes: dict[tuple[Member, str], Lane] = {}
         self._flights: dict[str, Flight] = {}
+        self._sent = 0
         self._closed: str | None = None
         post.handlers["receipt"] = self._receipt
 
@@ -95,7 +96,6 @@ class Sender:
         for flight in self._flights.values():
             if flight.terms.ticket.helper == old:
                 flight.give_up(f"the agent at {old.site} restarted before its receipt came")
-        self._lanes = {key: lane for key, lane in self._lanes.items() if key[0] != old}
 
     def close(self, why: str) -> None:
         self._closed = why
@@ -105,7 +105,10 @@ class Sender:
     @contextmanager
     def _flight(self, parcel: Parcel, terms: Terms) -> Iterator[Flight]:
         helper, size = terms.ticket.helper, len(parcel.cargo)
-        lane = self._lanes.setdefault((helper, parcel.label.service), Lane())
+        key = helper, parcel.label.service
+        # An empty lane is forgotten, and starts again above any number that it has used.
+        lane = self._lanes.setdefault(key, Lane(self._sent))
+        self._sent += 1
         self._flights[parcel.label.id] = flight = Flight(parcel, terms, lane, lane.numbered)
         lane.numbered += 1
         lane.open.add(flight.seq)
@@ -116,6 +119,8 @@ class Sender:
         finally:
             del self._flights[parcel.label.id]
             lane.open.remove(flight.seq)
+            if not lane.open:
+                del self._lanes[key]
             if route:
                 admitted = flight.receipt.done() and flight.receipt.result().answer == "admitted"
                 route.meter.settled(size, admitted, clock())
@@ -143,7 +148,9 @@ class Sender:
                 await self._post.carry("parcel", ticket.helper, shipment)
             except NotSent as error:
                 flight.may_have_left = left_before
-                if not left_before and clock() - began > LEAVE_WITHIN:
+                # A drain waits instead: at home it would go to the tail, and lose its order.
+                hurried = not left_before and parcel.label.reason != "drain"
+                if hurried and clock() - began > LEAVE_WITHIN:
                     flight.give_up(f"cannot reach {ticket.helper.site}: {error}")
                 await asyncio.sleep(RETRY)
                 continue

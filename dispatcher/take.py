@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from statistics import fmean
 from uuid import uuid4
 
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 # The planner hears that an order is over within about this long, and then decides afresh.
 ORDER_SECONDS = 1.0
-PARCELS_A_TAKE = 4
+LARGEST_TAKE = 4 * PARCEL_REQUESTS
 
 
 @dataclass
@@ -64,13 +65,13 @@ class Taker:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failures: Counter[str] = Counter()
         self._turned_at: dict[str, float] = {}
+        self._handed_back: dict[str, tuple[float, str | None]] = {}  # by queue: when and why
 
     async def carry_out(self, order: Order, issued: float) -> None:
         """Ends with exactly one "done", whatever happens."""
         service = self._site.services.get(order.service)
-        progress = service and Progress(
-            order, service, issued, self._turned_at.get(order.service, 0)
-        )
+        turned_at = self._turned_at.get(order.service, 0.0)
+        progress = Progress(order, service, issued, turned_at) if service else None
         try:
             if progress:
                 await self._take(progress)
@@ -122,11 +123,10 @@ class Taker:
                     if halt := None if closing else self._halt(order.service):
                         progress.problem = halt
                         return
-                    more = (
-                        await self._once(progress, min(free, PARCELS_A_TAKE)) and clock() < deadline
-                    )
+                    more = await self._once(progress, min(free, LARGEST_TAKE))
                 finally:
                     turn.release()
+                more = more and clock() < deadline
             except TimeoutError:
                 if not progress.looked_at:
                     held = self._courier.problems().get(order.service)
@@ -152,13 +152,17 @@ class Taker:
         elif progress.order.source == "dead_letters":
             await self._site.declare(names.parked(progress.service.queue))
 
-    async def _once(self, progress: Progress, parcels: int) -> bool:
+    async def _once(self, progress: Progress, most: int) -> bool:
         """One batch. Says whether there may be more to take."""
         site, order, queue = self._site, progress.order, progress.source
+        at, why = self._handed_back.get(queue, (-inf, None))
+        if at >= progress.issued:
+            # This order was given before the planner knew. Each hand-back counts against them.
+            raise Blocked(why)
         broker = site.home.require()
         policy = Policy(site.me, progress.service, order, time.time(), site.depot is not None)
-        limit = min(parcels * PARCEL_REQUESTS, order.count - progress.looked_at)
-        room, dead_from, unseen = min(parcels, 2) * PARCEL_BYTES, None, False
+        limit = min(most, order.count - progress.looked_at)
+        room, dead_from, unseen = PARCEL_BYTES * (2 if most > PARCEL_REQUESTS else 1), None, False
         if order.source == "dead_letters":
             dead_from = progress.service.queue
             reach = await self._dead_letters.reach(broker, policy, queue, min(limit, DEEPEST))
@@ -173,7 +177,11 @@ class Taker:
             return False
         batch = await broker.take(queue, limit, room, dead_from)
         left_before = progress.left
-        await self._swap(batch, progress, policy, unseen)
+        try:
+            await self._swap(batch, progress, policy, unseen)
+        finally:
+            if progress.stuck:
+                self._handed_back[queue] = clock(), progress.problem
         # At the end of the queue, the next batch would be those that have just gone to its tail.
         at_end = len(batch.requests) < limit or dead_from is not None
         return bool(batch.requests) and not (
@@ -190,15 +198,16 @@ class Taker:
                 for fate, part in parts
             ]
         except Exception as error:
-            progress.stuck = True
+            progress.stuck, progress.problem = True, f"a request cannot be read: {error!r}"
             await batch.hand_back()
-            raise Blocked(f"a request in {queue} cannot be read: {error!r}") from error
+            return
         if not parcels and not echoes:
             await batch.hand_back()
             return
         try:
             await self._courier.outbox.store(batch, parcels, hand_back)
-        except BrokerError:
+        except BrokerError as error:
+            progress.problem = str(error)
             # Each failure hands the requests back, which brokers count against them.
             self._failures[queue] += 1
             progress.stuck |= self._failures[queue] > 1
@@ -206,8 +215,9 @@ class Taker:
         del self._failures[queue]
         ticket = progress.ticket
         terms = Terms(ticket, progress.issued, progress.service.rescue_after) if ticket else None
-        for parcel, (fate, part) in zip(parcels, parts, strict=True):
+        for parcel in parcels:
             self._courier.dispatch(parcel, order.id, terms)
+        for parcel, (fate, part) in zip(parcels, parts, strict=True):
             if fate != "stay":
                 progress.bytes += sum(len(request.body) for request in part)
                 self._site.emit(_taken(parcel, part, order))

@@ -304,11 +304,11 @@ async def test_one_request_that_breaks_a_publish_does_not_hold_back_the_rest(sit
 
 async def test_parcels_in_flight_are_capped_for_each_helper(sites, monkeypatch):
     a, b, c = sites
-    monkeypatch.setattr(courier, "MOST_IN_A_LANE", 3)
+    monkeypatch.setattr(courier, "MOST_IN_A_LANE", 1)
     b.loses = lambda header: True
     await a.fill(3000)
     await a.order(b, 3000)
-    assert a.count("taken") == a.dispatcher.outbox()["orders"] == 1500
+    assert a.count("taken") == a.dispatcher.outbox()["orders"] == 500
     await a.order(c, 100)
     await c.read(100)
 
@@ -359,6 +359,33 @@ async def test_a_pinned_request_keeps_its_place_and_the_order_is_stuck(sites):
     done = await a.order(b)
     assert (done.stuck, done.count, done.problem) == (True, 1, "it is a JMS map")
     assert await b.bodies(2) == [b"1", b"2"] and await a.bodies(1) == [b"0"]
+
+
+async def test_orders_given_together_hand_a_pinned_request_back_once(sites):
+    a, b, c = sites
+    await a.fill(1, pinned="it is a JMS map")
+    take, takes = a.home.broker.take, []
+    a.home.broker.take = lambda *how: takes.append(how) or take(*how)
+    ends = await asyncio.gather(a.order(b), a.order(c), a.order("deferred"))
+    assert len(takes) == 1 and {(m.stuck, m.problem) for m in ends} == {(True, "it is a JMS map")}
+
+
+async def test_a_request_that_cannot_be_read_is_handed_back(sites):
+    a, b, _ = sites
+    a.configure(stay_if={"region": "eu"})
+    await a.fill(1, native=b"\xc1")
+    done = await a.order(b)
+    assert done.stuck and "cannot be read" in done.problem and await a.depth() == 1
+
+
+async def test_a_stale_report_from_an_old_run_does_not_block_later_parcels(sites):
+    a, b, _ = sites
+    await b.greet(a)
+    await a.fill(3)
+    await a.shed(b, 2)
+    a.dispatcher.heard(replace(a.reports[0], member=replace(b.me, run="old")))
+    await a.shed(b, 1)
+    assert await b.depth() == 3
 
 
 async def test_an_echo_is_removed_and_reported(sites):

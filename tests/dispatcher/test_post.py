@@ -11,7 +11,6 @@ from dispatcher import packing
 from dispatcher.parcel import Parcel, Place, Receipt, Shipment
 from dispatcher.post import Note, StampedReport
 from dispatcher.refusals import Rejected
-from dispatcher.route import LEAST_WINDOW, Meter
 from dispatcher.seal import Recipient, Sealer
 from model import Member, Report
 from tests.dispatcher.fleet import KEY
@@ -148,20 +147,3 @@ async def test_max_bandwidth_holds_back_parcels_and_not_reports(sites):
     await until(lambda: a.count("delivered"))
     await a.greet(b)
     assert await b.depth() == 1
-
-
-def test_the_window_follows_the_measured_throughput():
-    meter = Meter()
-    meter.sent(LEAST_WINDOW, 0.0)
-    assert not meter.has_room(rtt=0.1)
-    meter.sent(4_000_000, 0.0)
-    meter.settled(4_000_000, True, 1.0)
-    assert meter.throughput == 4_000_000 and meter.has_room(rtt=0.1)
-
-
-def test_idle_time_and_lone_small_parcels_are_not_throughput():
-    meter = Meter()
-    for second in range(1000):
-        meter.sent(1000, second)
-        meter.settled(1000, True, second + 0.1)
-    assert meter.throughput is None

@@ -30,6 +30,13 @@ def vhosts(rabbitmq_server):
     return {site: rabbitmq_server.site(f"dispatcher-{site}") for site in "ab"}
 
 
+@pytest.fixture(scope="module")
+def stock_activemq():
+    """With one dead-letter queue for all, and ours to kill."""
+    with ActiveMQ(policies='<policyEntry queue=">" expireMessagesPeriod="200"/>') as server:
+        yield server
+
+
 @pytest.fixture(params=["rabbitmq", "stomp", "openwire"])
 def accesses(request):
     if request.param == "rabbitmq":
@@ -108,14 +115,14 @@ async def test_link_resets_lose_repeat_and_reorder_nothing(accesses):
             for cut in (to_a, to_b, to_a):
                 await until(lambda: a.post.peers["b"].connected and b.post.peers["a"].connected)
                 cut.cut("both")
-                await a.order(b, 100)
+                await a.order(b, 100, "drain")
                 if cut is to_a:
                     await holds(b, a.count("taken"))
                 to_a.reset()
                 to_b.reset()
                 cut.heal()
                 await a.settled()
-            await a.shed(b, 900 - a.count("taken"))
+            await a.shed(b, 900 - a.count("taken"), reason="drain")
             got = await b.read(900)
             assert [request.body for request in got] == sent and not flagged(got)
             assert await a.depth() == 0
@@ -290,20 +297,40 @@ async def test_a_reply_reaches_a_direct_reply_address(rabbits):
         await closed.wait()
 
 
-async def test_a_replayed_dead_letter_survives_a_restart_of_the_helpers_broker(vhosts):
-    with ActiveMQ() as server:
-        async with running({"a": vhosts["a"], "b": server.stomp}) as (a, b):
-            expire_into(a, dead := f"dead.{a.agent}")
-            fields = {"life_ms": 600_000, "priority": 7, "reply_to": "answers"}
-            await a.client.publish(a.queue, [a.request(b"poison", PLAIN, **fields)])
-            rejection = {"count": 1, "ackmode": "reject_requeue_false", "encoding": "auto"}
-            a.access.server.api("POST", f"queues/dispatcher-a/{a.queue}/get", rejection)
-            await holds(a, 1, dead)
-            await a.shed(b, 1, source="dead_letters", reason="replay")
-            server.kill()
-            await until(lambda: b.home.broker is None)
-            await asyncio.to_thread(server.start)
-            [got] = await (await b.home.up()).browse(b.queue, 5)
+async def test_a_replayed_dead_letter_survives_a_restart_of_the_helpers_broker(
+    vhosts, stock_activemq
+):
+    server = stock_activemq
+    async with running({"a": vhosts["a"], "b": server.stomp}) as (a, b):
+        expire_into(a, dead := f"dead.{a.agent}")
+        fields = {"life_ms": 600_000, "priority": 7, "reply_to": "answers"}
+        await a.client.publish(a.queue, [a.request(b"poison", PLAIN, **fields)])
+        rejection = {"count": 1, "ackmode": "reject_requeue_false", "encoding": "auto"}
+        a.access.server.api("POST", f"queues/dispatcher-a/{a.queue}/get", rejection)
+        await holds(a, 1, dead)
+        await a.shed(b, 1, source="dead_letters", reason="replay")
+        server.kill()
+        await until(lambda: b.home.broker is None)
+        await asyncio.to_thread(server.start)
+        [got] = await (await b.home.up()).browse(b.queue, 5)
     assert replace(wires.describe(got), message_id=None, timestamp_ms=None) == PLAIN
     assert (got.body, got.priority, WayBack.read(got.reply_to).address) == (b"poison", 7, "answers")
     assert got.life_ms > 400_000
+
+
+async def test_a_shared_dlq_on_activemq_yields_ours_or_says_what_hides_them(stock_activemq):
+    async with running(dict.fromkeys("ab", stock_activemq.stomp)) as (a, b):
+        a.configure(dead_letters=(shared := "ActiveMQ.DLQ"), max_hops=0)
+
+        async def expire(theirs, depth):
+            await b.fill(theirs, life_ms=1)
+            await holds(a, depth - 1, shared)
+            await a.fill(1, life_ms=1)
+            await holds(a, depth, shared)
+
+        await expire(50, 51)
+        await a.shed("queue", 1, **REVIVE)
+        assert a.count("parked") == 1
+        await expire(1000, 1051)
+        assert "individualDeadLetterStrategy" in (await a.order("queue", 1, **REVIVE)).problem
+        assert await a.depth(shared) == 1051
