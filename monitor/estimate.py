@@ -1,19 +1,17 @@
 """Turns one queue's samples into its arrival rate, capacity and wait."""
 
-from collections import deque
-from math import exp, inf, sqrt
+from math import exp, inf
 from typing import NamedTuple
 
 from model import Sample
 from monitor.ages import Ages
 from monitor.capacity import Capacity
+from monitor.guests import Guests
 
 # Until work has been timed, a consumer is taken to serve this many requests in one SLA: few when
 # offering room, more when judging our own wait. Both err towards moving nothing.
 FIRST_SAFE_GUESS = 2.0
 FIRST_LIKELY_GUESS = 10.0
-PROOF = 1.0  # seconds over which a least pace is proven
-UNSEEN_FOR = 5.0  # how long requests may sit with consumers when the broker does not say
 
 
 class Level(NamedTuple):
@@ -51,28 +49,27 @@ class Estimator:
         self._capacity = Capacity()
         self._arrivals, self._service = Rate(), Rate()
         self._expiries, self._redeliveries = Rate(), Rate()
-        self._levels: deque[Level] = deque()
+        self._guests = Guests()
+        self._level: Level | None = None
         self._added = self._taken = 0
-        self._additions: deque[tuple[float, int]] = deque()  # too recent for `in_flight` to show
-        self._unseen = 0
         self._in_flight = 0
         self._empty_at, self._ready_at = inf, -inf
-        self._proven, self._proven_at = 0.0, -inf
 
     def lose_sight(self) -> None:
         """The connection ended: nothing is known now, and totals may restart."""
         self.sample, self.depth = Sample(), None
-        self._levels.clear()
+        self._level = None
         self._capacity.restart()
 
     def added(self, count: int, now: float) -> None:
         self._added += count
-        self._additions.append((now, count))
+        self._guests.add(count, now)
         if self.depth is not None:
             self.depth += count
 
     def taken(self, count: int) -> None:
         self._taken += count
+        self._guests.disturb()
         if self.depth is not None:
             self.depth = max(self.depth - count, 0)
             self.ages.trim(self.depth)
@@ -80,27 +77,25 @@ class Estimator:
     def observe(self, sample: Sample, now: float) -> None:
         before, self.sample, self.depth = self.sample, sample, sample.depth
         if sample.depth is None or sample.consumers is None:
-            self._levels.clear()
+            self._level = None
             return
-        self._count_unseen(now)
+        if self.taking:
+            self._guests.disturb()
+        self._guests.observe(sample, 2 * sample.lag + 8 * self.step, now)
         if sample.in_flight is not None:
             self._in_flight = sample.in_flight
         level = Level(now, sample.depth + self._in_flight, self._added, self._taken)
-        if not self._levels:
+        if self._level is None:
             self._empty_at = min(self._empty_at, now)
             self._capacity.learn(now, 0.0, sample.served, sample.lag, self.step)
             self.ages.update(now, 0, sample.depth)
-        elif now > self._levels[-1].at:
-            self._advance(before, self._levels[-1], level)
+        elif now > self._level.at:
+            self._advance(before, self._level, level)
         if sample.depth:
             self._ready_at = now
         else:
             self._empty_at = now
-        self._levels.append(level)
-        horizon = now - min(4 * self.step, PROOF) - self._unseen_for
-        while len(self._levels) > 3 and self._levels[1].at <= horizon:
-            self._levels.popleft()
-        self._prove(now)
+        self._level = level
 
     def _advance(self, before: Sample, last: Level, level: Level) -> None:
         sample, elapsed = self.sample, level.at - last.at
@@ -124,36 +119,6 @@ class Estimator:
         if (redelivered := _rise(before.redelivered, sample.redelivered)) is not None:
             self._redeliveries.add(redelivered, elapsed, keep)
 
-    def _prove(self, now: float) -> None:
-        """What left the queue other than by our hand was served: fresh proof of a least pace."""
-        levels, sample = self._levels, self.sample
-        if now - self._proven_at > 2 * sample.lag + 8 * self.step:
-            self._proven = 0.0
-        if len(levels) < 3 or self.taking or not sample.consumers:
-            return
-        # A sample may hold requests that we hear of only later, so count from the next one.
-        first, second, last = levels[0], levels[1], levels[-1]
-        gone = last.added - second.added - (last.held - first.held) - self._unseen
-        gone -= last.taken - first.taken
-        if gone > 1:
-            pace = (sqrt(gone) - 1) ** 2 / (now - first.at) / sample.consumers
-            if pace >= self._proven:
-                self._proven, self._proven_at = pace, now
-
-    @property
-    def _unseen_for(self) -> float:
-        return UNSEEN_FOR if self.sample.in_flight is None else self.sample.in_flight_lag
-
-    def _count_unseen(self, now: float) -> None:
-        """What we added that may be with consumers, where `in_flight` does not show it yet."""
-        sample, additions = self.sample, self._additions
-        while additions and additions[0][0] <= now - self._unseen_for:
-            additions.popleft()
-        self._unseen = max(sum(count for _, count in additions) - (sample.depth or 0), 0)
-        if sample.prefetch:
-            free = sample.prefetch * (sample.consumers or 0) - (sample.in_flight or 0)
-            self._unseen = min(self._unseen, max(free, 0))
-
     @property
     def stalled(self) -> bool:
         """Every consumer has had work for half an SLA, and none has finished any."""
@@ -163,7 +128,7 @@ class Estimator:
     @property
     def _least_pace(self) -> float:
         pace = self._capacity.pace
-        return max(pace.low, min(max(self._proven, FIRST_SAFE_GUESS / self.sla), pace.high))
+        return max(pace.low, min(max(self._guests.pace, FIRST_SAFE_GUESS / self.sla), pace.high))
 
     @property
     def _likely_pace(self) -> float:
@@ -182,7 +147,9 @@ class Estimator:
     def safe_capacity(self) -> float:
         """A lower bound, for offering room."""
         pace = self._capacity.pace
-        least = max(pace.low, min(self._proven, pace.likely)) if pace.sure else self._least_pace
+        least = (
+            max(pace.low, min(self._guests.pace, pace.likely)) if pace.sure else self._least_pace
+        )
         return 0.0 if self.stalled else least * (self.sample.consumers or 0)
 
     @property
@@ -194,19 +161,19 @@ class Estimator:
     def buffered(self) -> int:
         """Requests that wait inside consumers, where they cannot be taken."""
         sample = self.sample
-        return max((sample.in_flight or 0) + self._unseen - (sample.consumers or 0), 0)
+        return max((sample.in_flight or 0) + self._guests.unseen - (sample.consumers or 0), 0)
 
     @property
     def held(self) -> int | None:
         """Ready or in flight. Never 0 while a stale `in_flight` could be hiding some."""
         sample = self.sample
-        if self.depth is None or not self._levels:
+        if self.depth is None or self._level is None:
             return None
         if not sample.consumers:
             return self.depth + (sample.in_flight or 0)
         if sample.in_flight is None:
             return self.depth or None
-        hidden = self._levels[-1].at - sample.in_flight_lag < self._ready_at
+        hidden = self._level.at - sample.in_flight_lag < self._ready_at
         return self.depth + sample.in_flight or (None if hidden else 0)
 
     @property

@@ -29,7 +29,7 @@ from model import (
 from shedder.duty import Duty, Progress
 from shedder.peers import Peers, grant_life
 from shedder.planner import Limits
-from shedder.station import ACTIVE, SLOWEST, Look, Station
+from shedder.station import SLOWEST, Look, Station
 
 __all__ = ["Controller", "Duty", "Look", "Progress", "Step"]
 
@@ -197,7 +197,7 @@ class Controller:
         return [
             name
             for name, station in self._stations.items()
-            if station.sampled_at + station.queue.step <= soon or station.active or name in early
+            if station.sampled_at + station.gap <= soon or name in early
         ]
 
     def step(self, now: float) -> Step:
@@ -225,8 +225,8 @@ class Controller:
             new = station.figures
             if (new.ask, new.grants, new.spends) != (old.ask, old.grants, old.spends):
                 changed.append(new)
-            if station.active and self.every > ACTIVE:
-                self._hurry(station, ACTIVE)
+            if (gap := station.gap) < self.every:
+                self._hurry(station, gap)
             if decision := station.news(now):
                 step.decisions.append(decision)
         if whole or changed:

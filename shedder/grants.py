@@ -98,6 +98,8 @@ class Granter:
         A `fill` of 0 grants nothing.
         """
         claims = [self._claim(o, now) for o in offers if o.figures.ask or o.figures.spends]
+        # Whoever has had least goes first, and so gets what is left over by rounding.
+        claims.sort(key=lambda claim: claim.account.admitted)
         asking = [claim for claim in claims if claim.wanted and fill]
         on_way = sum(claim.on_way for claim in claims)
         reserved = sum(claim.reserved for claim in claims)

@@ -9,7 +9,7 @@ from shedder.peers import Offer, Peers, grant_life
 
 # Helpers within this factor of each other's price share the work, so that none idles.
 SAME_PRICE = 1.3
-FEWEST_ASKED, MOST_ASKED = 3, 8
+FEWEST_ASKED, MOST_ASKED = 3, 12
 # What a helper can serve in this many SLAs with its spare time alone is taken before its queue is.
 STEADY = 0.5
 
@@ -43,10 +43,11 @@ class Helper:
         """How many it could take and still keep up with its own producers."""
         figures = self.offer.figures
         if figures.capacity is None:
-            return self.credit
+            return max(figures.room or 0, self.credit)
         spare = figures.capacity - (figures.arrival_rate or 0.0)
         waiting = (figures.depth or 0) + self.on_way
-        return max(min(int(spare * STEADY * figures.sla) - waiting, self.credit), 0)
+        most = max(figures.room or 0, self.credit)
+        return max(min(int(spare * STEADY * figures.sla) - waiting, most), 0)
 
 
 def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float) -> str | None:
@@ -62,14 +63,14 @@ def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float)
 
 
 def shortlist(helpers: Sequence[Helper], count: int) -> list[Helper]:
-    """The cheapest few that have twice the room needed between them."""
+    """The cheapest few that have twice the spare time needed between them."""
     chosen: list[Helper] = []
-    room = 0
-    for helper in sorted(helpers, key=lambda h: (not (h.offer.figures.room or h.credit), h.price)):
-        if len(chosen) >= MOST_ASKED or (len(chosen) >= FEWEST_ASKED and room >= 2 * count):
+    steady = 0
+    for helper in sorted(helpers, key=lambda h: (not h.steady, not h.offer.figures.room, h.price)):
+        if len(chosen) >= MOST_ASKED or (len(chosen) >= FEWEST_ASKED and steady >= 2 * count):
             break
         chosen.append(helper)
-        room += max(helper.offer.figures.room or 0, helper.credit)
+        steady += helper.steady
     return chosen
 
 
@@ -84,7 +85,10 @@ def split(helpers: Sequence[Helper], count: int) -> dict[str, int]:
     shares = {helper.site: 0 for helper in helpers}
     for whole in (False, True):
         for tier in tiers:
-            limits = {h.site: (h.credit if whole else h.steady) - shares[h.site] for h in tier}
+            limits = {
+                h.site: (h.credit if whole else min(h.steady, h.credit)) - shares[h.site]
+                for h in tier
+            }
             total = sum(limits.values())
             for site, limit in sorted(limits.items(), key=lambda item: -item[1]):
                 if limit > 0:

@@ -121,7 +121,7 @@ class Planner:
     def _done(self, entry: Entry, errand: Errand | None, done: Moved, now: float) -> None:
         order, unused = entry.order, max(entry.order.count - entry.taken, 0)
         self.queue.taking = any(self.books.taking("queue"))
-        if order.to != "deferred":
+        if order.to != "deferred" and _rated(order.source, entry.run is not None):
             self._throttle.spend(-unused)
         if errand:
             errand.throttle.spend(-unused)
@@ -253,8 +253,10 @@ class Planner:
         taking = list(self.books.taking(demand.source))
         busy = {entry.target for entry in taking}
         needed = max(demand.count - sum(entry.untaken for entry in taking), 0)
-        throttles = [self._throttle, *([demand.throttle] if demand.throttle else [])]
-        allowed = int(min(needed, *(throttle.allowed(now) for throttle in throttles)))
+        throttles = [demand.throttle] if demand.throttle else []
+        if _rated(demand.source, demand.away):
+            throttles.append(self._throttle)
+        allowed = int(min([needed, *(throttle.allowed(now) for throttle in throttles)]))
         sent: dict[str, int] = {}
         rest = self._resting(demand.source, "/queue", now)
         if demand.home and not (self.draining or rest or "/queue" in busy):
@@ -330,6 +332,11 @@ class Planner:
         self.books.open(order, demand.purpose)
         self.queue.taking |= from_queue
         plan.orders.append(order)
+
+
+def _rated(source: Source, away: bool) -> bool:
+    """`max_rate` does not hold back deferred requests on their way to their own queue."""
+    return away or source != "deferred"
 
 
 def _would(demand: Demand, helpers: Sequence[Helper]) -> str:

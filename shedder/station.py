@@ -16,7 +16,7 @@ from shedder.planner import Limits, Plan, Planner
 LOOKS_PER_SLA = 12
 QUICKEST, SLOWEST = 0.1, 5.0
 RETELL = 10.0
-ACTIVE = 0.25  # the longest gap between looks while requests move
+BUSY_GAP = 0.25
 
 
 class Look(NamedTuple):
@@ -60,10 +60,16 @@ class Station:
         self.queue.sla, self.queue.step = service.sla, period(service.sla)
 
     @property
-    def active(self) -> bool:
-        plan = self.plan
-        busy = plan.ask or plan.unmet or self.planner.books.entries or self.granter.grants
-        return bool(busy or self.planner.errands) and self.service.mode == "act"
+    def gap(self) -> float:
+        """How soon to look again: sooner while requests move, or are waiting to."""
+        plan, granter, step = self.plan, self.granter, self.queue.step
+        if self.service.mode == "observe":
+            return step
+        if self.planner.errands or granter.starved:
+            return min(step, BUSY_GAP)
+        if plan.ask or plan.unmet or self.planner.books.entries or granter.grants:
+            return min(step, max(step / 3, BUSY_GAP))
+        return step
 
     def sampled(self, look: Look, now: float) -> None:
         self.sampled_at, self.fresh = now, True

@@ -123,6 +123,9 @@ class RabbitMQ:
 
     async def publish(self, queue: str, requests: Sequence[Request]) -> None:
         await self._publisher.publish(queue, requests)
+        # The next grant waits on seeing whether consumers hold these or have finished them.
+        if self._sampler.watches(queue):
+            self._management.totals.hurry()
 
     async def take(
         self, queue: str, limit: int, max_bytes: int, dead_from: str | None = None

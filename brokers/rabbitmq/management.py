@@ -23,6 +23,7 @@ PATIENCE = 0.1  # how long fresh figures wait for slow ones
 FIRST_PATIENCE = 2.0
 # A call is repeated no sooner than this many times its own duration, up to LONGEST_PAUSE.
 RESTRAINT = 30
+HURRIED_RESTRAINT = 5
 LONGEST_PAUSE = 5.0
 TOO_OLD = 30.0
 
@@ -59,6 +60,10 @@ class Poll(Generic[T]):
             elif self._took < PATIENCE:
                 self._awaited_until = now + PATIENCE
         return max(self._awaited_until - now, 0.0) if self.task else 0.0
+
+    def hurry(self) -> None:
+        """The answer has just gone out of date."""
+        self._next = min(self._next, self.began + (self._took or 0.0) * HURRIED_RESTRAINT)
 
     async def current(self) -> T | None:
         """The answer to a call that begins now or later. It can take as long as `TIMEOUT`."""

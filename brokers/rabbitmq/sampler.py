@@ -62,6 +62,9 @@ class Sampler:
         if queue in self._watched:
             self._watched[queue].refusal = None
 
+    def watches(self, queue: str) -> bool:
+        return queue in self._watched
+
     def mean_size(self, queue: str) -> float:
         return (queue in self._watched and self._watched[queue].mean_size) or 0.0
 
