@@ -1,6 +1,7 @@
 """What happened, as stored: figures, alerts and decisions. `recorder.py` writes it."""
 
 from collections.abc import Sequence
+from heapq import nlargest
 
 import msgspec
 import zstandard
@@ -11,7 +12,9 @@ from shedder.records import decoded
 from shedder.state import StateError, Store
 from shedder.state.store import LAST, time_key
 
-CHUNK = 600.0  # a row of points covers at most this long
+CHUNK = 600.0  # a row of points covers at most this long,
+HOUR = 3600.0  # until those that begin in one hour are thinned into one
+UNTHINNED = "unthinned"  # the hours that this is still to be done for
 SERVICES = "services"
 TROUBLES = "troubles"  # which rows of points hold a breach or an ask
 FIRING = "firing"
@@ -63,15 +66,29 @@ def decisions_of(service: str) -> str:
     return f"decisions/{service}"
 
 
+def brief(value: float | None) -> float | None:
+    """Three digits compress far better than seventeen."""
+    return None if value is None else float(f"{value:.3g}")
+
+
+def margin(sla: float) -> float:
+    """How much calm on either side of trouble it takes to replay it."""
+    return 2 * sla + 10
+
+
 def pack(points: Sequence[Point]) -> bytes:
     return zstandard.compress(msgspec.json.encode(points))
 
 
-def _unpack(row: bytes) -> list[Point]:
+def unpack(row: bytes) -> list[Point]:
     try:
         return msgspec.json.decode(zstandard.decompress(row), type=list[Point])
     except (zstandard.ZstdError, msgspec.DecodeError) as error:
         raise StateError(f"the state holds damaged history: {error}") from error
+
+
+def _first_row(since: float) -> str:
+    return time_key((since - CHUNK) // HOUR * HOUR)
 
 
 class Past:
@@ -86,31 +103,34 @@ class Past:
 
     def points(self, service: str, since: float, until: float) -> list[Point]:
         """Of every site, by time."""
-        rows = self._store.read(points_of(service), time_key(since - CHUNK), time_key(until))
-        return [point for _, row in rows for point in _unpack(row) if since <= point.at <= until]
+        rows = self._store.read(points_of(service), _first_row(since), time_key(until))
+        return [point for _, row in rows for point in unpack(row) if since <= point.at <= until]
 
     def troubled(self, since: float, until: float) -> list[tuple[str, Point]]:
         """Only the points with a breach or an ask, without reading the calm stretches."""
         found = []
-        for place, _ in self._store.read(TROUBLES, time_key(since - CHUNK), time_key(until) + LAST):
+        for place, _ in self._store.read(TROUBLES, _first_row(since), time_key(until) + LAST):
             key, service = place.split(" ", 1)
             if row := self._store.get(points_of(service), key):
                 found += [
-                    (service, p) for p in _unpack(row) if p.troubled and since <= p.at <= until
+                    (service, p) for p in unpack(row) if p.troubled and since <= p.at <= until
                 ]
         return sorted(found, key=lambda each: each[1].at)
 
-    def decisions(self, since: float, until: float, service: str | None = None) -> list[Decided]:
+    def decisions(
+        self, since: float, until: float, service: str | None = None, last: int | None = None
+    ) -> list[Decided]:
+        start, end = time_key(since), time_key(until)
         rows = [
             row
             for name in ([service] if service else self.services())
-            for row in self._store.read(decisions_of(name), time_key(since), time_key(until))
+            for row in self._store.read(decisions_of(name), start, end, last)
         ]
-        return decoded(sorted(rows), Decided)
+        return decoded(nlargest(len(rows) if last is None else last, rows)[::-1], Decided)
 
     def decision_at(self, service: str, at: float) -> Decided | None:
-        rows = self._store.read(decisions_of(service), end=time_key(at))
-        return decoded(rows[-1:], Decided)[0] if rows else None
+        rows = self._store.read(decisions_of(service), end=time_key(at), last=1)
+        return decoded(rows, Decided)[0] if rows else None
 
     def alerts(self, since: float, until: float) -> list[Fired]:
         """Those that were firing at any time in between."""

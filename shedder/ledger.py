@@ -16,6 +16,10 @@ from model import Moved
 from shedder.records import LEDGER, Records
 from shedder.state.store import LAST
 
+DAY = 86400.0
+KEPT = 400 * DAY
+RECONCILED = 365 * DAY  # less, as sites drop their oldest days at different moments
+
 Account = tuple[str, str, str, str]
 FIGURES = ("moved", "bytes", "shed_again", "on_time", "rescued", "parked", "admitted", "on_way")
 
@@ -147,6 +151,8 @@ class Ledger:
                 entry = Entry(*account, admitted=count)
             case _:
                 return
+        if account not in self._totals:
+            self._forget(day_of(now - KEPT))
         self._put(entry.plus(self._totals.get(account) or Entry(*account)))
 
     def save(self) -> None:
@@ -165,6 +171,10 @@ class Ledger:
         here, there = self._site, moved.peer.site if moved.peer else self._site
         pair = (there, here) if moved.outcome == "admitted" else (here, there)
         return day_of(moved.taken_at or now), *pair, moved.service
+
+    def _forget(self, before: str) -> None:
+        while self._totals and (oldest := next(iter(self._totals)))[0] < before:
+            del self._totals[oldest]
 
     def _put(self, total: Entry) -> None:
         self._totals[total.account] = total

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from model import Member
-from shedder.ledger import Entry, Ledger, Reconciliation, compare
+from shedder.ledger import RECONCILED, Entry, Ledger, Reconciliation, compare, day_of
 from shedder.notes import Notes
 from shedder.views import Unavailable
 
@@ -62,6 +63,7 @@ class Reconciler:
     ) -> Reconciliation:
         """Compare this agent's accounts with those of `members`, the other sites' agents."""
         members = [member for member in members if member.site != self._site]
+        since = max(since or "", day_of(time.time() - RECONCILED))
         before = await self._ledger.entries(since, until)
         answers = await asyncio.gather(*(self._fetch(member, since, until) for member in members))
         after = await self._ledger.entries(since, until)

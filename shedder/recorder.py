@@ -1,4 +1,4 @@
-"""Writes the history, and keeps it within bounds."""
+"""Writes the history."""
 
 import asyncio
 import time
@@ -9,15 +9,19 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from model import Alert, Decision, Report, ServiceReport
+from shedder import upkeep
 from shedder.history import (
     ALERTS,
     CHUNK,
     FIRING,
+    HOUR,
     SERVICES,
     TROUBLES,
+    UNTHINNED,
     Decided,
     Fired,
     Point,
+    brief,
     decisions_of,
     pack,
     points_of,
@@ -27,16 +31,10 @@ from shedder.state import StateError
 from shedder.state.store import META, time_key
 
 FLUSH_EVERY = 30.0
-TRIM_EVERY = 3600.0
-# Points a second, for this site and again for all others together. It bounds the size of the
-# history whatever the fleet: with more series, each point spans more time.
+# Points a second, for this site and again for all others together. With more series, each
+# point spans more time.
 BUDGET = 20.0
 STOPPED = "stopped", "The agent was not running."
-
-
-def _brief(value: float | None) -> float | None:
-    """Three digits compress far better than seventeen."""
-    return None if value is None else float(f"{value:.3g}")
 
 
 def _key(alert: Alert | Fired) -> str:
@@ -69,12 +67,12 @@ class _Span:
             site=site,
             sla=service.sla,
             span=round(self.last - self.began, 2),
-            arrival_rate=_brief(self.arrived / self.counted) if self.counted else None,
-            service_rate=_brief(service.service_rate),
-            capacity=_brief(service.capacity),
+            arrival_rate=brief(self.arrived / self.counted) if self.counted else None,
+            service_rate=brief(service.service_rate),
+            capacity=brief(service.capacity),
             consumers=service.consumers,
             depth=service.depth,
-            wait=_brief(self.wait),
+            wait=brief(self.wait),
             asked=self.asked,
             observing=service.observing,
         )
@@ -155,17 +153,20 @@ class Recorder:
         self._standing.clear()
         self.flush(at)
 
-    async def trim(self, before: float) -> None:
+    async def trim(self, before: float, now: float) -> None:
         for decided in list(self._standing.values()):
             if decided.at < before:  # it still holds, so it must outlive its row
                 self._decide(replace(decided, at=before))
         with suppress(StateError):  # the next round will catch up
-            await asyncio.to_thread(self._drop, time_key(before))
+            store = self._records.store
+            await asyncio.to_thread(upkeep.drop_old, store, before, now)
+            for hour in await asyncio.to_thread(upkeep.hours_to_thin, store, now):
+                await asyncio.to_thread(upkeep.thin, store, hour, self._site)
 
     async def run(self, keep: float) -> None:
         while True:
-            await self.trim(time.time() - keep)
-            for _ in range(int(TRIM_EVERY / FLUSH_EVERY)):
+            await self.trim(time.time() - keep, time.time())
+            for _ in range(int(HOUR / FLUSH_EVERY)):
                 await asyncio.sleep(FLUSH_EVERY)
                 self.flush(time.time())
 
@@ -186,15 +187,8 @@ class Recorder:
         if news := chunk.points[chunk.written :]:
             key = time_key(chunk.points[0].at)
             self._records.put(SERVICES, service, b"")
+            self._records.put(UNTHINNED, time_key(chunk.points[0].at // HOUR * HOUR), b"")
             self._records.put(points_of(service), key, pack(chunk.points), vital=False)
             if any(point.troubled for point in news):
                 self._records.put(TROUBLES, f"{key} {service}", b"", vital=False)
             chunk.written = len(chunk.points)
-
-    def _drop(self, before: str) -> None:
-        store = self._records.store
-        for service, _ in store.read(SERVICES):
-            store.drop(points_of(service), before)
-            store.drop(decisions_of(service), before)
-        store.drop(TROUBLES, before)
-        store.drop(ALERTS, before)

@@ -72,8 +72,8 @@ async def decisions(
 ) -> list[Decided]:
     """This site's decision log, newest first. By default, the last hour's."""
     past = await agent.past()
-    log = await asyncio.to_thread(past.decisions, *_window(since, until, 3600), service)
-    return log[::-1][:limit]
+    log = await asyncio.to_thread(past.decisions, *_window(since, until, 3600), service, limit)
+    return log[::-1]
 
 
 @routes.add("GET", "/why")

@@ -29,15 +29,18 @@ class FolderStore(Store):
         self._turn = threading.Lock()
         self._lock: int | None = None
 
-    def read(self, table: str, start: str = "", end: str = LAST) -> list[tuple[str, bytes]]:
+    def read(
+        self, table: str, start: str = "", end: str = LAST, last: int | None = None
+    ) -> list[tuple[str, bytes]]:
         with self._errors():
             if not self._file.exists():
                 return []
         with self._transaction() as db:
             return db.execute(
-                "SELECT key, value FROM rows WHERE tab = ? AND key BETWEEN ? AND ? ORDER BY key",
-                (table, start, end),
-            ).fetchall()
+                "SELECT key, value FROM rows WHERE tab = ? AND key BETWEEN ? AND ?"
+                " ORDER BY key DESC LIMIT ?",
+                (table, start, end, -1 if last is None else last),
+            ).fetchall()[::-1]
 
     def write(self, rows: Rows) -> None:
         with self._transaction() as db:

@@ -39,10 +39,13 @@ class RedisStore(Store):
             # The library's own text may quote part of the password.
             raise StateError("`state` is not a valid Redis URL") from None
 
-    def read(self, table: str, start: str = "", end: str = LAST) -> list[tuple[str, bytes]]:
+    def read(
+        self, table: str, start: str = "", end: str = LAST, last: int | None = None
+    ) -> list[tuple[str, bytes]]:
         values, index = self._names(table)
         with self._errors():
-            keys = self._redis.zrangebylex(index, f"[{start}", f"[{end}")
+            most = -1 if last is None else last
+            keys = self._redis.zrevrangebylex(index, f"[{end}", f"[{start}", 0, most)[::-1]
             found = self._redis.hmget(values, keys) if keys else []
         return [(k.decode(), v) for k, v in zip(keys, found, strict=True) if v is not None]
 

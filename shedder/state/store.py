@@ -26,8 +26,10 @@ class Store(ABC):
     shared: bool  # whether a second agent waits as a standby, or is refused
 
     @abstractmethod
-    def read(self, table: str, start: str = "", end: str = LAST) -> list[tuple[str, bytes]]:
-        """The rows from `start` to `end`, both included."""
+    def read(
+        self, table: str, start: str = "", end: str = LAST, last: int | None = None
+    ) -> list[tuple[str, bytes]]:
+        """The rows from `start` to `end`, both included, or only the `last` of them."""
 
     @abstractmethod
     def write(self, rows: Rows) -> None:

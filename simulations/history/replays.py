@@ -5,9 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from config import Service, Settings
 from config.services import resolve
-from shedder.history import Past, Point
+from shedder.history import CHUNK, Past, Point, margin
 from simulations.history.episodes import Episode
 from simulations.scenario import Scenario
 
@@ -16,7 +18,6 @@ _BUDGET_SITE_SECONDS = 50_000
 _BUDGET_REQUESTS = 10_000_000
 _LONGEST = 900.0  # of one stretch's trouble, or two SLAs if that is more
 _MOST_SITES = 10
-_MARGIN_SLAS = 2
 _SLOWDOWN = 0.75  # busy consumers below this share of their usual speed have really slowed
 
 
@@ -48,12 +49,22 @@ def replays(
             break
         began = stretch.episodes[0].since
         stretch.until = min(stretch.until, began + max(_LONGEST, 2 * stretch.sla))
-        points = _of_main_sites(past.points(stretch.service, stretch.since, stretch.until))
+        points = _of_main_sites(_points_in(past, stretch))
         if scenario := _scenario(stretch, points, known.get(stretch.service), settings):
             found.append((stretch, scenario))
             site_seconds += len(scenario.sites) * (stretch.until - began)
             requests += sum(point.span * (point.arrival_rate or 0) for point in points)
     return found
+
+
+def _points_in(past: Past, stretch: Stretch) -> list[Point]:
+    """Cut to fit: in a large fleet, one of another site's points may outlast the stretch."""
+    points = []
+    for point in past.points(stretch.service, stretch.since, stretch.until + CHUNK):
+        began, ended = max(point.at - point.span, stretch.since), min(point.at, stretch.until)
+        if began < ended:
+            points.append(replace(point, at=ended, span=ended - began))
+    return points
 
 
 def _of_main_sites(points: list[Point]) -> list[Point]:
@@ -71,13 +82,13 @@ def _stretches(episodes: list[Episode]) -> list[Stretch]:
     stretches = []
     latest: dict[str, Stretch] = {}
     for episode in episodes:
-        margin = _MARGIN_SLAS * episode.sla + 10
+        calm = margin(episode.sla)
         stretch = latest.get(episode.service)
-        if stretch is None or episode.since - margin > stretch.until:
-            stretch = Stretch(episode.service, episode.sla, episode.since - margin, 0.0, [])
+        if stretch is None or episode.since - calm > stretch.until:
+            stretch = Stretch(episode.service, episode.sla, episode.since - calm, 0.0, [])
             latest[episode.service] = stretch
             stretches.append(stretch)
-        stretch.until = max(stretch.until, episode.until + margin)
+        stretch.until = max(stretch.until, episode.until + calm)
         stretch.episodes.append(episode)
     return stretches
 

@@ -1,8 +1,13 @@
 import pytest
 
 from model import Alert, Ask, Decision, Member, Report, ServiceReport
-from shedder.history import Past
+from shedder import upkeep
+from shedder.audit import AUDIT
+from shedder.history import HOUR, Past
+from shedder.ledger import DAY, day_of
 from shedder.recorder import BUDGET, Recorder
+from shedder.records import LEDGER
+from shedder.state.store import time_key
 
 T = 1_800_000_000.0
 SLOW = Alert(name="Slow", labels={"service": "orders"}, action="shed", since=0, values={"wait": 9})
@@ -61,12 +66,69 @@ async def test_old_history_goes_but_a_standing_decision_stays(records):
     for t in range(2000):
         recorder.reported(report(wait=40), T + t)
     await past_of(recorder, records, T + 2000)
-    await recorder.trim(T + 1000)
+    await recorder.trim(T + 1000, T + 2000)
     past = await past_of(recorder, records, T + 2000)
     assert past.points("orders", 0, T + 1000) == past.troubled(0, T + 1000) == []
     assert past.points("orders", T + 1900, T + 2000)
     assert past.alerts(0, T + 2000) == []
     assert past.decision_at("orders", T + 1500).state == "calm"
+
+
+async def two_hours_with_trouble(records, trouble):
+    """At site b. Returns the history, and its troubled points before it was thinned."""
+    recorder = Recorder(records, "a")
+    for t in range(7201):
+        recorder.reported(report(arrival_rate=t % 5, wait=9 if t == 1000 else 1), T + t)
+        recorder.reported(report("b", arrival_rate=3, wait=40 if t in trouble else 1), T + t)
+    past = await past_of(recorder, records, T + 7200)
+    before = past.troubled(T, T + 7200)
+    await recorder.trim(0, T + upkeep.DETAIL)
+    assert len(past.points("orders", T, T + 7200)) == 2 * 7200 / 5
+    for _ in range(2):
+        await recorder.trim(0, T + upkeep.DETAIL + 2 * HOUR)
+    return past, before
+
+
+async def test_older_hours_keep_trouble_in_detail_and_this_site_in_outline(records):
+    past, before = await two_hours_with_trouble(records, range(3640, 3700))
+    assert past.troubled(T, T + 7200) == before != []
+    around = past.points("orders", T + 3570, T + 3770)  # it reaches into the hour before
+    assert [(p.site, p.span) for p in around] == [("a", 5), ("b", 5)] * 41
+
+    points = past.points("orders", T, T + 7200)
+    assert len(points) < 120
+    own = [point for point in points if point.site == "a"]
+    assert sum(point.arrival_rate * point.span for point in own) == pytest.approx(2 * 7200)
+    assert [(p.at - T, p.span) for p in own if p.wait == 9] == [(1200, 600)]
+    assert past.points("orders", T + 2900, T + 3100)
+
+
+async def test_endless_trouble_is_kept_in_fewer_points(records, monkeypatch):
+    monkeypatch.setattr(upkeep, "TROUBLE_POINTS", 100)
+    past, _ = await two_hours_with_trouble(records, range(7201))
+    assert len(past.points("orders", T, T + 7200)) <= 2 * 102
+    assert sum(point.span for _, point in past.troubled(T, T + 7200)) == 7200
+
+
+async def test_a_flood_of_alerts_and_decisions_leaves_the_newest(records, monkeypatch):
+    monkeypatch.setattr(upkeep, "MOST_ALERTS", 3)
+    monkeypatch.setattr(upkeep, "MOST_DECISIONS", 2)
+    recorder = Recorder(records, "a")
+    for t in range(10):
+        recorder.decided(Decision(service="orders", state="calm", why=""), T + t)
+        recorder.alerting([SLOW], T + t), recorder.alerting([], T + t + 0.5)
+    past = await past_of(recorder, records, T + 10)
+    await recorder.trim(0, T + 10)
+    assert [alert.since - T for alert in past.alerts(0, T + 10)] == [7, 8, 9]
+    assert [decided.at - T for decided in past.decisions(0, T + 10)] == [8, 9]
+
+
+def test_the_ledger_and_the_audit_trail_outlast_the_history_but_not_for_ever(any_store):
+    for at in T - 401 * DAY, T - 399 * DAY:
+        any_store.write({(AUDIT, time_key(at)): b"", (LEDGER, f"{day_of(at)} a b"): b""})
+    upkeep.drop_old(any_store, T - 14 * DAY, T)
+    assert any_store.read(AUDIT) == [(time_key(at), b"")]
+    assert any_store.read(LEDGER) == [(f"{day_of(at)} a b", b"")]
 
 
 async def test_what_a_crash_left_open_ends_at_its_last_sign_of_life(records):

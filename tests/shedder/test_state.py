@@ -14,6 +14,8 @@ def test_rows_come_back_in_order_within_their_table_and_range(any_store):
     any_store.write({("t", "b"): None, ("t", "c"): b"new"})
     assert any_store.read("t") == [("a", b"a"), ("c", b"new"), ("é", "é".encode())]
     assert any_store.read("t", "b", "c") == [("c", b"new")]
+    assert any_store.read("t", end="c", last=1) == [("c", b"new")]
+    assert any_store.read("t", last=0) == []
     any_store.drop("t", "c")
     assert [key for key, _ in any_store.read("t")] == ["c", "é"]
     assert any_store.read("u") == [("a", b"")]
