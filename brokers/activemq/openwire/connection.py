@@ -23,8 +23,9 @@ _SESSION = 1
 
 
 class Connection(Line):
-    # It asks for an answer, since a broker can be set to send no keep-alives of its own.
-    heartbeat = encode.frame(Command(Kind.KEEP_ALIVE), 2**31 - 1)
+    # It asks for an answer, since a broker can be set to send no keep-alives of its own. It must
+    # not be a keep-alive: the broker answers those outside its write lock, into other frames.
+    heartbeat = encode.frame(Command(Kind.FLUSH), 2**31 - 1)
 
     def __init__(self) -> None:
         super().__init__()
