@@ -257,6 +257,18 @@ async def test_an_unreachable_helper_costs_no_flag(sites, monkeypatch):
     assert [request.marks for request in await a.read(10)] == [{}] * 10
 
 
+async def test_a_drain_waits_for_its_link_and_keeps_the_order(sites, monkeypatch):
+    a, b, _ = sites
+    monkeypatch.setattr(send, "LEAVE_WITHIN", 0)
+    peer = a.post.peers["b"].peer
+    a.post.remove_peer("b")
+    sent = await a.fill(20)
+    await a.order(b, 10, "drain")
+    a.post.add_peer("b", peer)
+    await a.shed(b, 10, reason="drain")
+    assert await b.bodies(20) == sent
+
+
 async def test_only_the_refused_part_comes_home_and_is_not_tried_for_ever(sites):
     a, b, _ = sites
     b.server.queues[b.queue].max_length = 4

@@ -110,20 +110,21 @@ async def test_link_resets_lose_repeat_and_reorder_nothing(accesses):
             node.settings["rescue_after"] = 120
 
         async with running(accesses, behind_proxies) as (a, b):
-            sent = await a.fill(900)
+            # Within one of ActiveMQ's pages of 200, so that its paging plays no part.
+            sent = await a.fill(180)
             # Cut once b has the parcel and before a hears of it, and once before b has it.
             for cut in (to_a, to_b, to_a):
                 await until(lambda: a.post.peers["b"].connected and b.post.peers["a"].connected)
                 cut.cut("both")
-                await a.order(b, 100, "drain")
+                await a.order(b, 40, "drain")
                 if cut is to_a:
                     await holds(b, a.count("taken"))
                 to_a.reset()
                 to_b.reset()
                 cut.heal()
                 await a.settled()
-            await a.shed(b, 900 - a.count("taken"), reason="drain")
-            got = await b.read(900)
+            await a.shed(b, 180 - a.count("taken"), reason="drain")
+            got = await b.read(180)
             assert [request.body for request in got] == sent and not flagged(got)
             assert await a.depth() == 0
 
