@@ -10,18 +10,12 @@ from benchmarks.fleet import start_together
 from brokers.connect import connect
 from simulations.load import ensure_queue
 from simulations.servers import Access
-from simulations.servers.activemq import ActiveMQ
+from simulations.servers.activemq import UNSYNCED, ActiveMQ
 from simulations.servers.rabbitmq import RabbitMQ
 from simulations.wan import Wan
 
 KINDS = ("rabbitmq", "activemq", "openwire")
 PLUGINS = ("rabbitmq_shovel", "rabbitmq_federation")
-
-# The sites' journals share one disk. Synced at each write, they would all wait for each other.
-JOURNAL = """
-<persistenceAdapter>
-  <kahaDB directory="data/kahadb" journalDiskSyncStrategy="periodic"/>
-</persistenceAdapter>"""
 
 
 def portable(access: Access) -> Access:
@@ -71,7 +65,7 @@ class Estate(ExitStack):
             self._node = self.enter_context(RabbitMQ(PLUGINS))
         else:
             for site in sites:
-                self._servers[site] = ActiveMQ(site, extra=JOURNAL)
+                self._servers[site] = ActiveMQ(site, extra=UNSYNCED)
                 self.callback(self._servers[site].close)
 
     def lane(

@@ -23,7 +23,8 @@ TURN = 20  # seconds for which each site in turn has the spike
 LOOK_EVERY = 5.0
 LOOKS_PER_RESET = 9
 # How far the last quarter of the run may be above the second, which is past the warm-up.
-ALLOWED = {"memory_mb": 3.0, "threads": 1, "connections": 1, "files": 2}
+# A connection or two come and go with each scrape and each reset.
+ALLOWED = {"memory_mb": 3.0, "threads": 1, "connections": 2, "files": 2}
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -105,7 +106,7 @@ def main() -> str | None:
     if options.duration < 4 * LOOK_EVERY:
         parser.error(f"--for must be at least {4 * LOOK_EVERY:g}s")
     with (
-        brokers_for(options.broker, SITES) as brokers,
+        brokers_for(options.broker, SITES, timed=True) as brokers,
         Wan(brokers, lambda *_: 0.08) as wan,
         fleet(alike(wan, services={SERVICE: {"sla": SLA}}), options.logs) as agents,
     ):

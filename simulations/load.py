@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from typing import NamedTuple
 
 from brokers.connect import connect
 from brokers.port import Acknowledge, Broker
@@ -14,6 +15,12 @@ from simulations.tally import Tally
 from simulations.workload import requests
 
 PATIENCE = 15.0  # with no request served for this long, the rest are taken for lost
+
+
+class _Due(NamedTuple):
+    number: int
+    at: float
+    request: Request
 
 
 async def ensure_queue(broker: Broker, queue: str) -> None:
@@ -66,17 +73,25 @@ class Load:
         await asyncio.sleep(moment - self._clock())
 
     async def _produce(self, brokers: Mapping[str, Broker], start: float) -> None:
-        async def send(broker: Broker, queue: str, number: int, request: Request) -> None:
-            await broker.publish(queue, [request])
-            self.tally.confirm(range(number, number + 1))
+        unsent: dict[tuple[str, str], list[_Due]] = {}
+
+        async def send(site: str, service: str) -> None:
+            """What falls due while a publish is under way goes together in the next one."""
+            while batch := unsent[site, service]:
+                unsent[site, service] = []
+                self.delays += [self._clock() - due.at for due in batch]
+                await brokers[site].publish(self._prefix + service, [due.request for due in batch])
+                self.tally.confirm(due.number for due in batch)
+            del unsent[site, service]
 
         async with asyncio.TaskGroup() as sends:
             for number, (at, site, name, work) in enumerate(requests(self.scenario)):
                 await self._sleep_until(start + at)
-                self.delays.append(self._clock() - start - at)
-                service, broker = self.scenario.services[name], brokers[site]
-                request = self.tally.issue(site, service.sla, work, int(service.size), broker.wire)
-                sends.create_task(send(broker, self._prefix + name, number, request))
+                service, wire = self.scenario.services[name], brokers[site].wire
+                request = self.tally.issue(site, service.sla, work, service.size, wire)
+                if (site, name) not in unsent:
+                    sends.create_task(send(site, name))
+                unsent.setdefault((site, name), []).append(_Due(number, start + at, request))
 
     async def _await_served(self, deadline: float) -> None:
         served, progressed = self.tally.served, self._clock()

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -75,7 +76,7 @@ class Tally:
         self.entries.append(self.waiting[number])
         return wires.build(_body(number, work, size), _properties(number), wire)
 
-    def confirm(self, numbers: range) -> None:
+    def confirm(self, numbers: Iterable[int]) -> None:
         for number in numbers:
             entry = self.entries[number]
             entry.confirmed = True

@@ -31,7 +31,7 @@ def _row(name: str, crossing: Crossing) -> Sequence[object]:
     return (
         *(name, crossing.case.mover, crossing.case.count, round(crossing.body_bytes)),
         *(crossing.first_after, crossing.rate, round(crossing.wan_bytes_each)),
-        *(crossing.lost, crossing.altered, crossing.duplicated, crossing.out_of_order),
+        *(crossing.missing, crossing.altered, crossing.duplicated, crossing.out_of_order),
         " / ".join(f"{peak:.0f}" for peak in crossing.agents_peak_mb.values()) or None,
         round(crossing.consumer_cpu_pct),
     )
@@ -39,7 +39,7 @@ def _row(name: str, crossing: Crossing) -> Sequence[object]:
 
 def _show(broker: str, results: Sequence[tuple[str, Crossing]]) -> None:
     figures = (
-        *("requests", "body B", "first after s", "a second", "WAN B each", "lost", "altered"),
+        *("requests", "body B", "first after s", "a second", "WAN B each", "missing", "altered"),
         *("dup", "out of order", "peak MB", "consumer CPU %"),
     )
     table(
@@ -80,8 +80,8 @@ def main() -> str | None:
     harness.save([crossing for _, crossing in results], options.json)
     _show(options.broker, results)
     ours = (crossing for _, crossing in results if crossing.case.mover == "shedder")
-    if any(each.lost or each.altered or each.duplicated or each.out_of_order for each in ours):
-        return "a drain lost, altered, duplicated or reordered requests"
+    if any(each.missing or each.altered or each.duplicated or each.out_of_order for each in ours):
+        return "a drain left behind, altered, duplicated or reordered requests"
     return None
 
 

@@ -22,7 +22,7 @@ from simulations.servers import Access
 NUMBER = slice(10, 19)
 FILL_BYTES = 1 << 20
 PREFETCH = 2000
-STALLED = 60.0
+STALLED = 30.0
 LINGER = 1.0  # to see any copies that follow the last request
 CITIES = ("Leeds", "Lyon", "Columbus", "Porto", "Gdansk", "Osaka", "Perth", "Quito")
 

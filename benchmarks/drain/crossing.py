@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import accumulate
 from multiprocessing.pool import Pool
@@ -40,7 +41,7 @@ class Crossing(Struct, frozen=True, kw_only=True):
     first_after: float  # from the order to the first request at the far end
     rate: float  # from the first request to the last
     wan_bytes_each: float
-    lost: int
+    missing: int  # had not arrived when the flow stopped: lost, or stuck at the sender
     altered: int
     duplicated: int
     out_of_order: int  # requests that came after a later one
@@ -65,8 +66,11 @@ def cross(lane: Lane, case: Case, logs: Path | None) -> Crossing:
         if case.mover == "shedder":
             services = {name: {"sla": sla} for name, sla in slas.items()}
             settings = {site: lane.site_yaml(site, services) for site in lane.brokers}
+            # Acting from the start, the sender would shed its ageing backlog before the order.
+            acting = deepcopy(settings[SENDER]["services"])
+            settings[SENDER]["services"][SERVICE]["mode"] = "observe"
             with fleet(settings, logs and logs / lane.name) as agents:
-                return run.by_drain(agents)
+                return run.by_drain(agents, acting)
         if case.mover == "shovel":
             run.attach()
             return run.measure(lambda: rivals.shovel(lane, SENDER, run.queue, HELPER, run.queue))
@@ -85,11 +89,13 @@ class _Run:
         away = portable(_quickest(self._lane.brokers[HELPER]))
         self._seen = self._pool.apply_async(backlog.consume, (away, self.queue, self._case.count))
 
-    def by_drain(self, agents: Mapping[str, AgentProcess]) -> Crossing:
+    def by_drain(self, agents: Mapping[str, AgentProcess], services: object) -> Crossing:
         def drain() -> Crossing:
             return self.measure(order)
 
         def order() -> None:
+            agents[SENDER].configure(services=services)
+            agents[SENDER].call("POST", "reload", {})
             agents[SENDER].call("POST", "drains", {"services": [SERVICE]})
 
         self.attach()
@@ -114,7 +120,7 @@ class _Run:
             first_after=seen.first_at - ordered_at,
             rate=max(len(firsts) - 1, 0) / span,
             wan_bytes_each=(self._lane.wan.total_bytes - bytes_before) / count,
-            lost=count - len(firsts),
+            missing=count - len(firsts),
             altered=sum(sent[number] != checksum for number, checksum in copies),
             duplicated=len(seen.numbers) - len(firsts),
             out_of_order=sum(

@@ -59,7 +59,7 @@ def demo(
         console.print(f"Starting {broker} on loopback, with {RTT * 1000:g}ms between sites.")
     try:
         with (
-            brokers_for(broker.value, SITES) as brokers,
+            brokers_for(broker.value, SITES, timed=True) as brokers,
             Wan(brokers, lambda *_: RTT) as wan,
             tempfile.TemporaryDirectory(prefix="shedder-demo-") as state,
         ):

@@ -14,7 +14,9 @@ Kind = Literal["memory", "rabbitmq", "activemq", "openwire"]
 
 
 @contextmanager
-def brokers_for(kind: Kind, sites: Sequence[str]) -> Iterator[dict[str, Access]]:
+def brokers_for(
+    kind: Kind, sites: Sequence[str], timed: bool = False
+) -> Iterator[dict[str, Access]]:
     """A broker for each site: a virtual host on one RabbitMQ node, or an ActiveMQ of its own."""
     with ExitStack() as stack:
         if kind == "memory":
@@ -29,9 +31,9 @@ def brokers_for(kind: Kind, sites: Sequence[str]) -> Iterator[dict[str, Access]]
             node = stack.enter_context(RabbitMQ())
             yield {site: node.site(site) for site in sites}
         else:
-            from simulations.servers.activemq import ActiveMQ
+            from simulations.servers.activemq import UNSYNCED, ActiveMQ
 
-            servers = {site: ActiveMQ() for site in sites}
+            servers = {site: ActiveMQ(extra=UNSYNCED if timed else "") for site in sites}
             for server in servers.values():
                 stack.callback(server.close)
             for server in servers.values():

@@ -18,6 +18,12 @@ POLICY = """
   </deadLetterStrategy>
 </policyEntry>"""
 
+# For brokers that are timed and never killed. Syncing each write, they would queue for one disk.
+UNSYNCED = """
+<persistenceAdapter>
+  <kahaDB directory="data/kahadb" journalDiskSyncStrategy="periodic"/>
+</persistenceAdapter>"""
+
 SETTINGS = """<beans xmlns="http://www.springframework.org/schema/beans"
   xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
   xsi:schemaLocation="http://www.springframework.org/schema/beans
