@@ -233,7 +233,7 @@ class Courier:
         sent: bool = False,
     ) -> None:
         label = journey.parcel.label
-        if count and label.fate != "reply":
+        if count and label.service:  # replies belong to none
             await self._site.book(
                 Moved(
                     outcome=outcome,

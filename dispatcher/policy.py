@@ -8,7 +8,7 @@ from dispatcher.addresses import LONGEST_NAME, relayed
 from dispatcher.headers import hops, number, text
 from dispatcher.packing import MIB
 from dispatcher.parcel import MAX_INLINE, MAX_REQUEST
-from model import Member, Order, Pick, Request, Source, Ticket
+from model import Member, Order, Pick, Request, Source, Ticket, Wire
 
 
 class Verdict(NamedTuple):
@@ -98,14 +98,8 @@ class Policy(NamedTuple):
             return f"{site} is not in `sites`"
         if (request.marks or not service.max_hops) and (why := self._journey_bar(request, site)):
             return why
-        if request.reply_to and service.replies == "stay":
-            return "they have a reply address, and `replies` is stay"
-        if (
-            request.reply_to
-            and service.replies == "relay"
-            and len(relayed(request.reply_to, self.me, ticket.helper)) > LONGEST_NAME
-        ):
-            return "their reply address is too long to relay"
+        if request.reply_to and (why := self._reply_bar(request.reply_to, request.wire, ticket)):
+            return why
         if len(request.body) > MAX_INLINE and not self.has_store:
             return f"they are larger than {MAX_INLINE // MIB} MiB, and no `store` is set"
         if service.stay_if:
@@ -124,4 +118,15 @@ class Policy(NamedTuple):
         extra = past == "any" or (past == "home" and text(request, "shed_origin") == site)
         if not self._replay and hops(request) >= self.service.max_hops + extra:
             return "they have no hop left"
+        return None
+
+    def _reply_bar(self, address: str, wire: Wire, ticket: Ticket) -> str | None:
+        if self.service.replies != "relay":
+            stay = self.service.replies == "stay"
+            return "they have a reply address, and `replies` is stay" if stay else None
+        # Spring AMQP reads this as an exchange and a routing key, and other clients as a queue.
+        if wire == "amqp" and "/" in address and not address.startswith("amq."):
+            return "their reply address has a slash, so it may name an exchange"
+        if len(relayed(address, self.me, ticket.helper)) > LONGEST_NAME:
+            return "their reply address is too long to relay"
         return None

@@ -31,6 +31,7 @@ LINGER = 300.0
 LONGEST_IDLE = 86_400.0
 # Until then, a sample may not show the requests that have just been published.
 SETTLE = 10.0
+UNSENT = f"{names.PREFIX}unsent-replies"
 NOT_FOR_REPLIES = (names.outbox(""), names.deferred(""), names.parked(""))
 
 Delivery = tuple[Request, Acknowledge]
@@ -205,8 +206,8 @@ def _note_progress(proxy: Proxy, samples: dict[str, Sample], now: float) -> None
 
 
 def _spent(proxy: Proxy, now: float) -> bool:
-    busy = proxy.forwarding or proxy.problem
-    return not busy and now - proxy.used_at > (LONGEST_IDLE if proxy.awaited else LINGER)
+    idle = now - proxy.used_at
+    return not proxy.forwarding and idle > (LONGEST_IDLE if proxy.awaited else LINGER)
 
 
 async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:
@@ -224,42 +225,36 @@ async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:
 
 
 def _obstacle(reply: Request, ticket: Ticket) -> str | None:
-    if len(reply.body) > MAX_INLINE:
-        return "it is too large"
-    return reply.pinned or wires.obstacle(reply, ticket.wire)
+    return "it is too large" if len(reply.body) > MAX_INLINE else wires.obstacle(reply, ticket.wire)
 
 
 async def _send(site: Site, courier: Courier, proxy: Proxy, terms: Terms) -> None:
-    waiting, going = proxy.replies, []
-    for delivery in waiting[:]:
-        if why := _obstacle(delivery[0], terms.ticket):
-            proxy.problem = f"a reply is kept in {proxy.name}: {why}"
-        else:
-            going.append(delivery)
+    waiting, taken = proxy.replies, []
+    going: list[Request] = []
+    unsent: list[Request] = []
+    for reply, acknowledge in waiting:
+        if reply.pinned:
+            proxy.problem = f"a reply is kept in {proxy.name}: {reply.pinned}"
+            continue
+        taken.append((reply, acknowledge))
+        # Left in the proxy queue, such replies would fill our prefetch and hold back the rest.
+        if why := _obstacle(reply, terms.ticket):
+            proxy.problem = f"a reply is kept in {UNSENT}: {why}"
+        (unsent if why else going).append(reply)
     waiting.clear()
-    batch = Consumed(site.home, going)
+    label = partial(Label, sender=site.me, service="", taken_at=time.time(), relay=True)
+    home = partial(label, fate="reply", queue=proxy.name, helper=terms.ticket.helper)
+    aside = partial(label, fate="stay", queue=UNSENT)
     parcels = [
-        await Parcel.pack(
-            Label(
-                id=uuid4().hex,
-                sender=site.me,
-                service="",
-                count=len(part),
-                fate="reply",
-                queue=proxy.name,
-                taken_at=time.time(),
-                helper=terms.ticket.helper,
-                relay=True,
-            ),
-            part,
-        )
-        for part in split(batch.requests)
+        await Parcel.pack(labelled(id=uuid4().hex, count=len(part)), part)
+        for labelled, replies in ((home, going), (aside, unsent))
+        for part in split(replies)
     ]
     try:
-        await courier.outbox.store(batch, parcels)
+        await courier.outbox.store(Consumed(site.home, taken), parcels)
     except BrokerError:
         # If the connection has gone, so has this list, and the broker delivers them again.
-        waiting[:0] = going
+        waiting[:0] = taken
         await asyncio.sleep(RETRY)
         return
     for parcel in parcels:
