@@ -9,7 +9,7 @@ def main() -> str | None:
     parser = harness.parser("chaos", __doc__)
     parser.add_argument("--requests", type=int, default=1_000_000, help="at least so many")
     parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--rate", type=float, default=3000, help="requests a second")
+    parser.add_argument("--rate", type=float, default=5000, help="requests a second")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     plan = Plan(options.requests, options.faults, options.rate, options.seed)

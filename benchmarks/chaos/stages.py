@@ -31,7 +31,7 @@ class Stage:
 STAGES = (
     Stage(
         "brief link faults",
-        share=0.63,
+        share=0.71,
         rescue_after=30,
         faults={
             "reset": Sites.reset,
@@ -42,7 +42,7 @@ STAGES = (
     ),
     Stage(
         "agent faults and long cuts",
-        share=0.3,
+        share=0.22,
         rescue_after=3,
         faults={
             "sender killed": partial(Sites.kill_agent, site=HOME),

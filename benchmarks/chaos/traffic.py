@@ -16,7 +16,7 @@ HOME, AWAY = "sender", "helper"
 SIZE = 200
 TICK = 0.05
 PREFETCH = 1000
-MOST_AWAITED = 10_000  # the producer waits rather than build a backlog that outlasts the faults
+MOST_AWAITED = 20_000  # the producer waits rather than build a backlog that outlasts the faults
 
 
 class Traffic:
