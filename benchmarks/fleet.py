@@ -50,6 +50,9 @@ class AgentProcess(Server):
         super().close()
 
     def call(self, method: str, path: str, body: object = None) -> Any:
+        if self.process and self.process.poll() is not None:
+            log = (self.folder / "output.log").read_text(errors="replace")
+            raise RuntimeError(f"the agent ended by itself:\n{log[-2000:]}")
         response = self.http.request(method, f"/v1/{path}", json=body)
         if response.is_error:
             raise RuntimeError(f"{method} /v1/{path}: {response.status_code} {response.text}")
@@ -63,10 +66,6 @@ class AgentProcess(Server):
     def usage(self) -> psutil.Process:
         assert self.process, "the agent is not running"
         return psutil.Process(self.process.pid)
-
-    @property
-    def log(self) -> str:
-        return (self.folder / "output.log").read_text(errors="replace")
 
 
 def start_together(servers: Sequence[Server]) -> None:

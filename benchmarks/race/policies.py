@@ -21,7 +21,7 @@ FEDERATION: dict[str, dict[str, object]] = {
 # The share of the SLA after which a request is sent on, and the shovels' settings.
 TTL: dict[str, tuple[float, dict[str, object]]] = {
     "ttl": (0.5, {}),
-    "ttl-tuned": (0.9, {}),
+    "ttl-tuned": (0.8, {}),
 }
 NETWORK: dict[str, dict[str, Any]] = {
     "network": {},
