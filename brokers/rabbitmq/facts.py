@@ -9,6 +9,7 @@ DEFAULT_DELIVERY_LIMIT = 20
 
 class Facts(Struct, frozen=True, kw_only=True):
     type: str
+    replicated: bool
     max_length: int | None
     max_bytes: int | None
     drops_oldest: bool
@@ -45,6 +46,7 @@ def facts_of(row: dict[str, Any]) -> Facts:
         delivery_limit = (
             least("delivery-limit") if both("delivery-limit") else DEFAULT_DELIVERY_LIMIT
         )
+    members = row.get("members")
     ordered = None
     if kind == "stream":
         ordered = "it is a stream"
@@ -52,6 +54,7 @@ def facts_of(row: dict[str, Any]) -> Facts:
         ordered = "it has a single active consumer"
     return Facts(
         type=kind,
+        replicated=isinstance(members, list) and len(members) > 1,
         max_length=least("max-length"),
         max_bytes=least("max-length-bytes"),
         drops_oldest="drop-head" in (both("overflow") or ["drop-head"]),

@@ -103,12 +103,7 @@ class Management:
         # Kept through an outage of the API: a queue's type and limits seldom change.
         self._known: dict[str, Facts] = {}
         self.facts = Poll(self._facts, every=5.0)
-        self.totals = Poll(
-            lambda: self._queues(
-                "disable_stats=true&enable_queue_totals=true&columns=name,messages_unacknowledged"
-            ),
-            every=0.5,
-        )
+        self.totals = Poll(lambda: self._queues(_TOTALS), every=0.5)
         self.statistics = Poll(lambda: self._queues(f"columns={_STATISTICS}"), every=1.0)
         self.consumers = Poll(lambda: self.rows(f"consumers/{self.vhost}?{_CONSUMERS}"), every=5.0)
         self.nodes = Poll(lambda: self.rows(f"nodes?columns={_NODES}"), every=2.0)
@@ -210,7 +205,11 @@ class Management:
         return self._known
 
 
-_FACTS = "name,type,arguments,effective_policy_definition,policy,operator_policy"
+_FACTS = "name,type,members,arguments,effective_policy_definition,policy,operator_policy"
+_TOTALS = (
+    "disable_stats=true&enable_queue_totals=true"
+    "&columns=name,messages_ready,messages_unacknowledged"
+)
 _STATISTICS = "name,messages_ready,message_bytes_ready," + ",".join(
     f"message_stats.{name}" for name in ("ack", "get", "get_no_ack", "deliver_no_ack", "redeliver")
 )

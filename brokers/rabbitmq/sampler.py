@@ -31,6 +31,8 @@ class Watched:
     mean_size: float | None = None
     in_flight: int | None = None
     in_flight_at: float = NEVER
+    alive_at: float = NEVER  # it last showed a request or a consumer
+    empty_at: float = NEVER  # the management API last had nothing ready in it
     problems: dict[str, str] = field(default_factory=dict)
     refusal: Rejected | None = None
     refused_at: float = NEVER
@@ -87,6 +89,9 @@ class Sampler:
         if any(api.known(queue) is None for queue in counts if queue in new):
             await api.learn(counts)
         return {queue: self._sample(queue, watched[queue], counts.get(queue)) for queue in watched}
+
+    def _ours(self, queue: str) -> Footprint:
+        return self._footprints.get(queue) or _UNTOUCHED
 
     def _worth_asking(self, queue: str, watched: Watched) -> bool:
         """Each refusal costs a channel, and a line in the broker's log."""
@@ -145,11 +150,12 @@ class Sampler:
         for queue in only or self._watched:
             if (row := rows.get(queue)) is None:
                 continue
-            watched, ours = self._watched[queue], self._footprints.get(queue) or _UNTOUCHED
+            watched, ours = self._watched[queue], self._ours(queue)
             facts = self._management.known(queue)
             as_of = self._management.totals.began
             if facts is None or facts.type != "classic":
                 as_of -= STATISTICS_LAG
+            watched.empty_at = as_of if figure(row.get("messages_ready")) == 0 else NEVER
             unacknowledged = _checked(watched, row, "messages_unacknowledged")
             if not unacknowledged:
                 watched.in_flight, watched.in_flight_at = unacknowledged, as_of
@@ -159,7 +165,7 @@ class Sampler:
     def _read_statistics(self, rows: dict[str, Row], only: Sequence[str] | None = None) -> None:
         began = self._management.statistics.began
         for queue in only or self._watched:
-            watched, ours = self._watched[queue], self._footprints.get(queue) or _UNTOUCHED
+            watched, ours = self._watched[queue], self._ours(queue)
             row = rows.get(queue, {})
             ready, size = figure(row.get("messages_ready")), figure(row.get("message_bytes_ready"))
             if ready and size is not None:
@@ -195,7 +201,14 @@ class Sampler:
         api, now = self._management, time.monotonic()
         facts = api.known(queue)
         in_flight, in_flight_lag = watched.in_flight, now - watched.in_flight_at
-        if facts and facts.type == "quorum" and not counts.consumers:
+        # A queue that has no leader answers with zeros, and a dead node may still hold requests.
+        alive = counts.ready or counts.consumers
+        doubtful = facts and facts.replicated and not alive
+        if alive:
+            watched.alive_at = now
+        if doubtful and watched.empty_at <= max(watched.alive_at, self._ours(queue).changed_at):
+            return Sample(problem=api.totals.problem or "its figures are not confirmed yet")
+        if facts and facts.type == "quorum" and not counts.consumers and not doubtful:
             in_flight, in_flight_lag = 0, 0.0
         elif api.totals.value is None or in_flight is None or in_flight_lag > TOO_OLD:
             in_flight, in_flight_lag = None, 0.0
