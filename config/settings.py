@@ -21,7 +21,7 @@ from config.fields import ONE_OR_MORE, File, Name, Section, at_least
 from config.reader import read_document
 from config.services import Defaults, Service, is_pattern, resolve
 from config.units import ABOVE_ZERO, Bandwidth, Duration, Size
-from config.urls import Endpoint, Endpoints, HttpUrl
+from config.urls import Endpoint, Endpoints, HttpUrl, is_loopback
 from model.names import PREFIX
 
 __all__ = [
@@ -83,7 +83,9 @@ class BrokerSettings(Login):
     @model_validator(mode="after")
     def _tls_is_used(self) -> Self:
         https = any(url.startswith("https:") for url in self.management)
-        if self.tls != Tls() and not (self.url[0].encrypted or https):
+        # On loopback nothing is exposed by the mistake, so there `doctor` only warns of it.
+        exposed = any(not (url.encrypted or is_loopback(url.host)) for url in self.url)
+        if self.tls != Tls() and exposed and not https:
             raise Invalid(
                 "has no effect on a plain URL; use amqps://, stomp+ssl:// or ssl://", "tls"
             )

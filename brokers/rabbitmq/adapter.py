@@ -107,7 +107,7 @@ class RabbitMQ:
     async def findings(
         self, services: Mapping[str, Service], own: Sequence[str]
     ) -> list[tuple[str, str]]:
-        return await findings(self._management, services, own)
+        return await findings(self._management, self._channel, services, own)
 
     async def declare(self, queue: str) -> None:
         await self._queues.declare(queue)

@@ -1,15 +1,21 @@
-"""What `shedder doctor` cannot see through the port: tags, policies and dead-lettering."""
+"""What `shedder doctor` cannot see through the port: rights, policies and dead-lettering."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from brokers.rabbitmq.management import Management
+from pika import spec
+
+from brokers.rabbitmq.channel import NOT_ALLOWED, Channel, Rejected
+from brokers.rabbitmq.management import Management, Poll
 from brokers.rabbitmq.queues import danger
 from brokers.rabbitmq.wear import marker
 from config.settings import Service
 
 
 async def findings(
-    management: Management, services: Mapping[str, Service], own: Sequence[str]
+    management: Management,
+    open_channel: Callable[[], Awaitable[Channel]],
+    services: Mapping[str, Service],
+    own: Sequence[str],
 ) -> list[tuple[str, str]]:
     """What is wrong, and the cure."""
     queues = await management.facts.current()
@@ -51,4 +57,37 @@ async def findings(
                     f"once it has been served, delete {marker(service.queue)}",
                 )
             )
+    named = {queue for s in services.values() for queue in (s.queue, s.dead_letters) if queue}
+    for queue in sorted(named & queues.keys()):
+        if refused := await _unreadable(await open_channel(), queue):
+            found.append((refused, f"add {queue} to our user's rights, as in docs/rabbitmq.md"))
+    found += [
+        (
+            f"a consumer of {queue} uses automatic acknowledgement, which ignores its prefetch: "
+            "a backlog waits inside it, where no wait is seen and no drain can count it",
+            "have it acknowledge each request once it is served",
+        )
+        for queue in await _acknowledged_on_delivery(management, services)
+    ]
     return found
+
+
+async def _unreadable(channel: Channel, queue: str) -> str | None:
+    """The broker checks the right before it rejects this priority, so nothing is delivered."""
+    try:
+        await channel.call(spec.Basic.Consume(queue=queue, arguments={"x-priority": "none"}))
+    except Rejected as error:
+        if error.code == NOT_ALLOWED:
+            return str(error)
+    finally:
+        channel.close()
+    return None
+
+
+async def _acknowledged_on_delivery(
+    management: Management, services: Mapping[str, Service]
+) -> list[str]:
+    path = f"consumers/{management.vhost}?columns=queue.name,ack_required"
+    rows = await Poll(lambda: management.rows(path), every=5.0).current() or ()
+    automatic = [row.get("queue") for row in rows if row.get("ack_required") is False]
+    return [each.queue for each in services.values() if {"name": each.queue} in automatic]

@@ -11,7 +11,7 @@ from typing import Protocol, runtime_checkable
 from brokers.connect import connect
 from brokers.port import Broker, BrokerError, Refused
 from config import Service, Settings, did_you_mean
-from config.services import is_pattern
+from config.services import holds_requests, is_pattern
 from config.settings import BrokerSettings
 from console.doctor import Finding
 from model import Sample, names
@@ -146,13 +146,14 @@ def examine_queue(
             f"{name}: a consumer's prefetch is {sample.prefetch or 'unlimited'}. A backlog waits "
             "inside that consumer, from where it cannot move.",
             "Lower it to what one consumer serves in a tenth of the SLA: basic.qos on RabbitMQ; "
-            "jms.prefetchPolicy.queuePrefetch or activemq.prefetchSize on ActiveMQ.",
+            "jms.prefetchPolicy.queuePrefetch or activemq.prefetchSize on ActiveMQ. It limits "
+            "only a consumer that acknowledges each request after serving it.",
         )
     if service.dead_letters and samples[service.dead_letters].missing:
         yield Finding(
             "warning",
             f"{name}: there is no queue '{service.dead_letters}' for its dead letters"
-            + did_you_mean(service.dead_letters, queues),
+            + did_you_mean(service.dead_letters, [q for q in queues if not holds_requests(q)]),
             "Correct `dead_letters`, or create the queue. ActiveMQ creates it on first use.",
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from config import Settings
+from config.settings import Tls
 from config.urls import is_loopback
 from console.doctor import Finding
 
@@ -16,6 +17,10 @@ def examine_settings(settings: Settings) -> Iterator[Finding]:
             "There are no peers, so nothing can move.",
             "Add the other sites' brokers under `peers`.",
         )
+    home = settings.broker
+    secured = home.url[0].encrypted or any(url.startswith("https:") for url in home.management)
+    if home.tls != Tls() and not secured:
+        yield Finding("warning", "`broker.tls` has no effect on a plain URL.", _USE_TLS)
     for site, peer in settings.peers.items():
         if any(u.password and not u.encrypted and not is_loopback(u.host) for u in peer.url):
             yield Finding("problem", f"The password for {site} crosses the WAN in clear.", _USE_TLS)

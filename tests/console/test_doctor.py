@@ -131,3 +131,17 @@ async def test_a_capped_outbox_and_missing_permissions_on_rabbitmq(rabbitmq_serv
     await says("order matters", "policy", "shedder.outbox.main")
     api("PUT", "permissions/doctor/shedder", {"configure": "", "write": "", "read": ""})
     await says("Cannot listen for reports")
+
+
+def test_tls_on_a_plain_loopback_url_is_only_a_warning():
+    broker = {"url": "amqp://localhost", "tls": {"ca": __file__}}
+    site = {"site": "x", "broker": broker, "fleet_key": "k" * 32, "services": {}}
+    found = examine_settings(Settings.model_validate(site | {"peers": {"y": "memory://y"}}))
+    assert [(each.level, "broker.tls" in each.what) for each in found] == [("warning", True)]
+
+
+def test_a_request_queue_is_never_offered_as_the_dead_letter_queue():
+    samples = {"orders": Sample(consumers=1), "DLQ.orders": Sample(missing=True)}
+    service = Service(sla=3, queue="orders", dead_letters="DLQ.orders")
+    (found,) = examine_queue("orders", service, samples, ["orders"])
+    assert "did you mean" not in found.what

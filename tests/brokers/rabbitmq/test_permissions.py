@@ -38,7 +38,11 @@ async def test_an_agent_needs_no_more_than_these_rights(app, kind):
     assert app.bodies("orders") == [b"1", b"2"]
     assert await broker.delete("shedder.parked.orders")
     assert await until(lambda: heard) == [b"report"]
-    assert (await broker.health()).memory
+
+    async def memory():
+        return (await broker.health()).memory
+
+    await until(memory)
     assert await broker.findings({"orders": Service(sla=3, queue="orders")}, []) == []
 
 
@@ -68,3 +72,22 @@ async def test_a_wrong_login_or_virtual_host_is_named(app, change, cause):
     with pytest.raises(BrokerError, match=cause) as error:
         await app.agent(replace(app.access, **change))
     assert "hunter2" not in str(error.value)
+
+
+async def test_an_unreadable_queue_and_an_auto_ack_consumer_are_found_untouched(app, kind):
+    for queue in ("orders", "secret", "DLQ.orders"):
+        app.queue(kind, queue)
+    app.send("orders", b"1")
+    app.channel.basic_qos(prefetch_count=5)
+    app.channel.basic_consume("DLQ.orders", print, auto_ack=True)
+    broker = await app.agent(app.server.site(app.vhost, "least", permissions=AGENT))
+    services = {queue: Service(sla=3, queue=queue) for queue in ("orders", "secret", "DLQ.orders")}
+
+    async def both():
+        found = [what for what, _ in await broker.findings(services, [])]
+        return len(found) > 1 and found
+
+    unreadable, automatic = await until(both)
+    assert "read access to queue 'secret'" in unreadable
+    assert "DLQ.orders uses automatic acknowledgement" in automatic
+    assert not app.channel.basic_get("orders")[0].redelivered
