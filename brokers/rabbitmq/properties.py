@@ -117,6 +117,8 @@ def read(delivery: Delivery, queue: bytes, *, quorum: bool = False, dead: bool =
                     if dead and death:
                         queue, exchange = death.queue.encode(), latest.get(b"exchange", b"")[5:]
                         routing_key = _first_key(latest.get(b"routing-keys", b""), queue)
+                        # A stock broker keeps no other time, and a replay can pick by age.
+                        sent_at_ms = sent_at_ms or _timestamp_ms(latest.get(b"time", b""))
         native.headers = b"".join(kept) or None
     if exchange and routing_key != queue:
         native.routing_key = routing_key
@@ -192,6 +194,11 @@ def _first_key(keys: bytes, otherwise: bytes) -> bytes:
 def _whole(field: bytes) -> int | None:
     value = table.scalar(field)
     return value if type(value) is int else None
+
+
+def _timestamp_ms(field: bytes) -> int | None:
+    seconds = int.from_bytes(field[1:]) if field[:1] == b"T" else 0
+    return seconds * 1000 if 0 < seconds < 2**40 else None
 
 
 def _milliseconds(expiration: object) -> int | None:

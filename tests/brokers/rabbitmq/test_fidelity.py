@@ -2,6 +2,7 @@
 
 import asyncio
 import struct
+import time
 
 import pika
 import pytest
@@ -171,6 +172,7 @@ async def test_a_dead_letter_says_why_it_last_died(app, broker, kind):
     await app.holds(dead, 1)
     (expired,) = await move(broker, dead, source, dead_from=source)
     assert (expired.death, expired.life_ms) == (Death(source, "expired", 20), None)
+    assert expired.sent_at_ms / 1000 == pytest.approx(time.time(), abs=300)
     app.channel.basic_reject(app.channel.basic_get(source)[0].delivery_tag, requeue=False)
     await app.holds(dead, 1)
     app.send(source, b"2")
