@@ -19,7 +19,7 @@ class Audit:
 
     def note(self, action: str, detail: str, reason: str = "") -> None:
         change = Change(at=time.time(), action=action, detail=detail, reason=reason)
-        log.info("%s: %s (reason: %r)", action, detail, reason)
+        log.info("%s: %s%s", action, detail, f" (reason: {reason!r})" if reason else "")
         self._records.put(AUDIT, f"{time_key(change.at)} {secrets.token_hex(4)}", change)
 
     async def since(self, at: float) -> list[Change]:

@@ -1,12 +1,14 @@
 """Drains and replays as state machines. No I/O and no clock; times are the time of day."""
 
 from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 from math import inf
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from config import show_duration
 from model import Pick
 from shedder.duty import Duty, Progress
 
@@ -47,6 +49,30 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def live(self) -> bool:
         return self.ended_at is None
+
+
+def in_words(plan: DrainPlan | ReplayPlan) -> str:
+    """For the audit trail."""
+    parts = [
+        ", ".join(plan.services) or "every service",
+        plan.to and f"to {', '.join(plan.to)}",
+        plan.rate and f"at {plan.rate:g}/s",
+    ]
+    if isinstance(plan, DrainPlan):
+        parts += [
+            plan.start_at and f"from {datetime.fromtimestamp(plan.start_at, UTC).isoformat()}",
+            plan.duration and f"for {show_duration(plan.duration)}",
+        ]
+    else:
+        pick = plan.pick
+        parts += [
+            plan.source.replace("_", " "),
+            pick.reason and f"set aside as {pick.reason}",
+            pick.older_than and f"older than {show_duration(pick.older_than)}",
+            pick.newer_than and f"newer than {show_duration(pick.newer_than)}",
+            plan.count and f"at most {plan.count}",
+        ]
+    return "; ".join(str(part) for part in parts if part)
 
 
 def window(plan: DrainPlan, created_at: float) -> tuple[float, float]:

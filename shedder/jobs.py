@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-import msgspec
 from msgspec.structs import replace
 
-from config import Service, did_you_mean
+from config import Service, did_you_mean, show_duration
 from shedder.audit import Audit
 from shedder.duty import Duty, Progress
-from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, timed, window
+from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, in_words, timed, window
 from shedder.overview import check_service
 from shedder.records import Records
 from shedder.views import Conflict, Invalid, NotFound
@@ -21,6 +20,8 @@ __all__ = ["DrainPlan", "Job", "Jobs", "ReplayPlan"]
 JOBS = "jobs"
 KEEP_ENDED = 200
 MAX_LIVE = 1000
+# A `start_at` further back is a slip in the date, and would start a drain meant for later.
+LATEST_START = 900.0
 
 
 class Site(Protocol):
@@ -87,8 +88,12 @@ class Jobs:
                 raise Invalid(f"there is no peer {name!r}{did_you_mean(name, site.known_sites())}")
         names = list(dict.fromkeys(plan.services or site.services))
         if isinstance(plan, DrainPlan):
-            if window(plan, time.time())[1] <= time.time():
+            start, end = window(plan, now := time.time())
+            if end <= now:
                 raise Invalid("this drain would have ended already")
+            if now - start > LATEST_START:
+                ago = show_duration(now - start)
+                raise Invalid(f"`start_at` was {ago} ago: correct it, or leave it out to start now")
         elif plan.source == "dead_letters":
             names = [name for name in names if site.services[name].dead_letters]
             if lacking := set(plan.services) - set(names):
@@ -119,7 +124,7 @@ class Jobs:
             key=key,
             to_do=tuple(to_do),
         )
-        self._audit.note(_kind(plan), f"{job.id} {msgspec.json.encode(plan).decode()}", plan.reason)
+        self._audit.note(_kind(plan), f"{job.id} {in_words(plan)}", plan.reason)
         return await self._commit(timed(job, now))
 
     async def cancel(self, id: str, reason: str = "") -> Job:

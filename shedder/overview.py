@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from config import Service, did_you_mean
 from model import Alert, Moved, Report
 from shedder.controller import Controller
+from shedder.duty import Duty, Progress
 from shedder.job import DrainPlan
 from shedder.outlook import Outlook, nearest, open_sites, outlook
 from shedder.views import AgentView, Invalid, Nearby
@@ -60,6 +61,24 @@ class Overview:
         }
         rtts = {site: link.rtt for site, link in self._controller.fleet.links.items()}
         return nearest(sites, rtts | {here: 0.0})
+
+    def progress(self, duty: Duty, services: Mapping[str, Service]) -> Progress:
+        """An empty queue is not drained while every site that it may go to is draining too."""
+        progress, service = self._controller.progress(duty), services.get(duty.service)
+        if duty.reason != "drain" or not progress.finished or service is None:
+            return progress
+        now, draining = time.monotonic(), []
+        for (site, _), heard in self._controller.fleet.heard.items():
+            there = heard.services.get(duty.service)
+            allowed = all(site in (sites or (site,)) for sites in (duty.to, service.sites))
+            if there and allowed and not heard.stale(now):
+                if not there.draining:
+                    return progress
+                draining.append(site)
+        if not draining:
+            return progress
+        why = f"new arrivals have nowhere to go (also draining: {', '.join(sorted(draining))})"
+        return replace(progress, finished=False, blocked=why)
 
     def of_drain(self, plan: DrainPlan, services: Mapping[str, Service]) -> list[Outlook]:
         agents, figures = self.agents(), self._controller.figures

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -273,7 +274,8 @@ class Run:
             self._streams.decisions.on_next(decision)
         # Until patterns are matched, a job could finish with services that it has never seen.
         if self._sampler.queues is not None or not self._settings.has_patterns:
-            self.jobs.advance(self.controller.progress, self.dispatcher.paused, time.time())
+            progress = partial(self.overview.progress, services=self.services)
+            self.jobs.advance(progress, self.dispatcher.paused, time.time())
         if self.jobs.duties(time.time()) != self._duties:
             self._direct()
 

@@ -63,6 +63,7 @@ async def test_a_retry_starts_nothing_and_a_clash_or_a_mistake_is_refused(fleet)
         DrainPlan(to=("a",)): "itself",
         DrainPlan(to=("z",)): "no peer",
         DrainPlan(start_at=1, duration=1): "ended already",
+        DrainPlan(start_at=1): "leave it out to start now",
     }.items():
         with pytest.raises(Invalid, match=why):
             await a.jobs.start(plan)
@@ -134,3 +135,12 @@ async def test_a_fleet_wide_pause_reaches_a_site_that_was_away(fleet_on):
         ("pause", "incident"),
         ("resume", "over"),
     ]
+
+
+async def test_empty_sites_that_drain_into_each_other_are_not_drained(fleet):
+    a, b = await fleet.start("a", "b")
+    mine, theirs = await a.jobs.start(DrainPlan()), await b.jobs.start(DrainPlan())
+    await fleet.until(lambda: "also draining: b" in (a.jobs.get(mine.id).why or ""))
+    assert a.jobs.get(mine.id).state == "blocked"
+    await b.jobs.cancel(theirs.id)
+    await fleet.until(state_of(a, mine, "drained"))

@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
 from shedder.duty import Progress
-from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, timed
+from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, in_words, timed
 
 EMPTY = Progress(remaining=0, finished=True)
 
@@ -51,3 +51,10 @@ def test_a_replay_takes_its_services_in_turn_until_its_count_is_spent():
     job = advanced(replace(job, moved=4), {"one": EMPTY}, False, 1)
     assert [(duty.service, duty.limit) for duty in duties(job, services, "a")] == [("two", 6)]
     assert advanced(replace(job, moved=10), {"two": EMPTY}, False, 2).state == "ended"
+
+
+def test_the_audit_trail_gets_a_plan_in_words():
+    drain = DrainPlan(to=("b",), rate=5, start_at=86400, duration=7200)
+    assert in_words(drain) == "every service; to b; at 5/s; from 1970-01-02T00:00:00+00:00; for 2h"
+    replay = ReplayPlan(services=("x", "y"), source="dead_letters", count=3)
+    assert in_words(replay) == "x, y; dead letters; at most 3"
