@@ -44,11 +44,13 @@ def _now(agent: Agent, service: str) -> tuple[str | None, list[str]]:
         site = view.report.member.site
         for each in (s for s in view.report.services if s.name == service):
             if site == fleet.site:
-                sentences += filter(None, [_figures(site, each), each.problem])
+                sentences.append(_figures(site, each))
+                if each.problem and not any(each.problem in said for said in sentences):
+                    sentences.append(each.problem)
             elif view.stale:
                 peers.append((0, f"{site} has been silent for {show_duration(view.age)}."))
             elif each.refusal:
-                peers.append((0, f"{site} takes nothing: {each.refusal}"))
+                peers.append((0, f"{site} takes nothing: {each.refusal}."))
             elif each.room is not None:
                 peers.append((-each.room, f"{site} has room for {each.room:,} more."))
     sentences += _firing(agent.alerts(), fleet.site, service)

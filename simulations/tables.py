@@ -84,7 +84,9 @@ def verdict_notes(verdict: Verdict) -> list[str]:
         f"Replayed in the simulator, acting saves {saved:,} of {missed:,} late requests, "
         f"and moves {sum(each.moved for each in replayed):,}."
     ]
-    if sum(e.episodes for e in replayed) < sum(each.episodes for each in verdict.services):
+    if not replayed:
+        lines = ["What acting would save is unknown: a replay needs a known capacity."]
+    elif sum(e.episodes for e in replayed) < sum(each.episodes for each in verdict.services):
         lines.append("Only the worst episodes in which a capacity is known were replayed.")
     if verdict.calm:
         lines.append(f"{verdict.calm} other service(s) had no breach and no warning.")

@@ -26,6 +26,12 @@ from shedder.views import Conflict, Invalid, NotFound, Unavailable
 
 STATIC = Path(__file__).parents[1] / "static"
 _STATUSES = {NotFound: 404, Conflict: 409, Invalid: 422, Unavailable: 503, StateError: 503}
+_PLAINLY = {
+    "extra_forbidden": "unknown key; /docs lists the keys",
+    "missing": "is required",
+    "list_type": 'expected a list, such as ["a"]',
+    "timezone_aware": "needs its UTC offset, such as 2030-06-01T02:00+02:00 or 2030-06-01T00:00Z",
+}
 
 
 def build(agent: Agent) -> ASGIApp:
@@ -96,6 +102,8 @@ async def _wrong_input(request: Request, error: Exception) -> Response:
         if each["type"] == "json_invalid":
             return await _refuse(400, request, Invalid(f"not JSON: {each['ctx']['error']}"))
         key = ".".join(map(str, each["loc"][1:] or each["loc"]))
-        why = "unknown key" if each["type"] == "extra_forbidden" else each["msg"]
+        why = _PLAINLY.get(each["type"], each["msg"])
+        if each["type"] == "missing" and key == "body":
+            why = "send a JSON object; {} takes every default"
         problems.append(f"{key}: {why.removeprefix('Value error, ')}")
     return await _refuse(422, request, Invalid("\n".join(problems)))

@@ -34,7 +34,7 @@ def find(jobs: list[Job], id: str) -> Job:
     for job in jobs:
         if job.id == id:
             return job
-    raise NotFound("there is none with that id")
+    raise NotFound(f"there is no such drain or replay: {id!r}")
 
 
 @routes.add("POST", "/drains", {201: Job, 200: DryRun})

@@ -56,7 +56,12 @@ def init(
     try:
         queues = sorted(asyncio.run(_queues(broker)))
     except BrokerError as error:
-        raise Failure(f"Cannot list the queues at {broker.url[0]}: {error}") from None
+        first, why = broker.url[0], str(error).removeprefix("cannot list the queues: ")
+        if "management API" in why:
+            why += "\nGive that API's address with --management."
+        elif first.user and not first.password:
+            why += "\nNo password was given: set BROKER_PASSWORD."
+        raise Failure(f"Cannot list the queues at {first}: {why}") from None
     wanted = [queue for queue in queues if holds_requests(queue) and not is_pattern(queue)]
     # A site that joins a fleet keeps the key that it was given.
     variables = {"FLEET_KEY": os.environ.get("FLEET_KEY") or secrets.token_hex(32)}

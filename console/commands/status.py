@@ -100,10 +100,14 @@ def _notes(
         for each in fleet["decisions"]
         if each["service"] in here and here[each["service"]]["state"] not in ("ok", "problem")
     ]
+    shared: dict[tuple[str, str], list[str]] = {}
     for site, row in pairs:
         aside = [f"{row[key]:,} {key.replace('_', ' ')}" for key in _ASIDE if row[key]]
         for note in filter(None, [row["problem"], ", ".join(aside)]):
-            notes.append(f"{row['name']} at {_name(site)}: {note}")
+            shared.setdefault((_name(site), note), []).append(row["name"])
+    for (where, note), names in shared.items():
+        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+        notes.append(f"{', '.join(names[:3])}{more} at {where}: {note}")
     if observed:
         which = "Every service shown" if observed == len(here) else "Some of the services"
         notes.insert(0, f"{which} at {fleet['site']}: observe mode, so nothing moves.")

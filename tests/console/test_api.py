@@ -40,13 +40,13 @@ async def test_a_dry_run_starts_nothing(london):
 
 async def test_wrong_drains_are_refused_with_the_cause(london):
     for body, status, cause in [
-        ("", 422, "required"),
+        ("", 422, "send a JSON object"),
         ("{", 400, "not JSON"),
         ('{"service": "orders"}', 422, "service: unknown key"),
         ('{"services": []}', 422, "at least 1"),
         ('{"services": ["order"]}', 422, "did you mean 'orders'"),
         ('{"to": ["rome"]}', 422, "no peer"),
-        ('{"start_at": "2100-01-01T02:00:00"}', 422, "timezone"),
+        ('{"start_at": "2100-01-01T02:00:00"}', 422, "UTC offset"),
         ('{"rate": NaN}', 422, "finite"),
         ('{"for": "0s"}', 422, "above 0"),
         ('{"reason": "\\ud800"}', 422, "reason"),

@@ -18,7 +18,7 @@ from console.overview import SiteState
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["quickstart", "settings", "cli", "api", "deploy"]
-ENVIRON = {"BROKER_PASSWORD": "p", "FLEET_KEY": "k" * 32}
+ENVIRON = {"PEER_PASSWORD": "p", "BROKER_PASSWORD": "p", "FLEET_KEY": "k" * 32}
 REQUIRED = {"site": "x", "broker": "memory://x", "fleet_key": "${FLEET_KEY}", "services": {}}
 
 
