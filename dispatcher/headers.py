@@ -63,9 +63,12 @@ def first_life_ms(request: Request, label: Label) -> int | None:
     life = dead.life_ms if dead else request.life_ms
     if life is None:
         return None
-    if not dead and request.wire != "amqp":
-        life += _age(request.sent_at_ms, int(label.taken_at * 1000)) or 0
-    return max(life, number(request, "shed_life_ms") or 0)
+    marked = number(request, "shed_life_ms")
+    if request.wire == "amqp":
+        return max(life, marked or 0)
+    # Counted from a timestamp that outlasts each new life, it would grow with every revival.
+    spent = None if dead else _age(request.sent_at_ms, int(label.taken_at * 1000))
+    return marked or life + (spent or 0)
 
 
 def _life_when_taken(request: Request, label: Label) -> int | None:

@@ -152,6 +152,15 @@ def test_an_old_timestamp_is_not_counted_twice():
     assert arrive(turned, taken_at=NOW + 6, wait=1, turned_at=NOW + 5).life_ms == 34_000
 
 
+def test_a_life_does_not_grow_each_time_that_it_is_given_again():
+    # ActiveMQ tells a life only as the span from the first timestamp to the latest expiry.
+    marks, death = {"shed_life_ms": 200}, Death("q", "expired", life_ms=5967)
+    again = arrive(Request(b"", "stomp", marks=marks, death=death), source="dead_letters")
+    assert (again.life_ms, again.marks["shed_life_ms"]) == (200, 200)
+    revived = Request(b"", "stomp", marks=marks, life_ms=150, sent_at_ms=NOW_MS - 6000)
+    assert arrive(revived).marks["shed_life_ms"] == 200
+
+
 def test_transit_counts_and_clocks_may_differ():
     request = Request(b"", "stomp", life_ms=40_000, sent_at_ms=NOW_MS - 20_000)
     landed = arrive(request, elapsed=1.5, offset=300)
