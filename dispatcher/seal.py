@@ -8,13 +8,13 @@ import itertools
 import os
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from msgspec import Struct
+from msgspec import Meta, Struct
 from pydantic import SecretStr
 
 from config.settings import Identity
@@ -25,6 +25,7 @@ from model import Member
 
 VERSION = 1
 NONCE_BYTES = 12
+SALT_BYTES = 16
 
 Kind = Literal["report", "note", "parcel", "query", "receipt", "stored"]
 # With per-site identity, only the run that they are meant for can read these.
@@ -42,7 +43,7 @@ class Header(Struct, frozen=True, array_like=True, gc=False):
     sender: Member
     recipient: Recipient
     key_id: bytes
-    salt: bytes
+    salt: Annotated[bytes, Meta(max_length=SALT_BYTES)]
 
 
 class Contents(Struct, frozen=True, array_like=True, gc=False):
@@ -73,7 +74,7 @@ class Sealer:
     def __init__(self, me: Member, keys: Sequence[SecretStr], identity: Identity | None) -> None:
         self._me = me
         # Each sealer has a key of its own, so a counter can never repeat a nonce.
-        self._salt = os.urandom(16)
+        self._salt = os.urandom(SALT_BYTES)
         self._nonces = itertools.count()
         self._notary: Notary | None = None
         self.rekey(keys, identity)

@@ -51,6 +51,12 @@ def test_a_frame_opens_only_for_its_recipient(opener, expected):
     assert cause(Sealer(Member(*opener), [KEY], None), frame) == expected
 
 
+def test_a_forger_cannot_fill_the_cache_of_ciphers_with_long_salts():
+    sealer = Sealer(A, [KEY], None)
+    sealer._salt = bytes(60_000)
+    assert cause(Sealer(B, [KEY], None), sealer.seal("note", TO_B, b"")) == "malformed"
+
+
 def test_keys_rotate_one_site_at_a_time():
     stages = [[KEY], [KEY, OTHER_KEY], [OTHER_KEY, KEY], [OTHER_KEY]]
     for n, keys in enumerate(stages):
