@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 TIMEOUT = 10.0
+TRANSFERS = 8
 
 
 class StoreError(Exception):
@@ -30,6 +32,8 @@ class Depot:
     def __init__(self, settings: Store) -> None:
         self.threshold = settings.threshold
         self._settings = settings
+        # A store that hangs must not use up the threads that seal parcels and look up names.
+        self._threads = ThreadPoolExecutor(TRANSFERS, "store")
 
     @cached_property
     def _client(self) -> "Minio":
@@ -83,7 +87,7 @@ class Depot:
                 why = error.code if isinstance(error, S3Error) else str(error)
                 raise StoreError(f"the store at {self._settings.url} failed: {why}") from None
 
-        return await asyncio.to_thread(guarded)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, guarded)
 
 
 def _key(parcel_id: str) -> str:

@@ -19,6 +19,8 @@ from config.settings import Endpoint, Tls
 CONNECT_TIMEOUT = 15.0
 CLOSE_TIMEOUT = 3.0
 HEARTBEAT = 10
+# After each partial send pika copies what is left, which for a big request stalls the event loop.
+LARGEST_WRITE = 2**20
 FRAME = Struct(">BHI")  # kind, channel and size; the payload and one closing byte follow
 
 # pika logs a traceback for each failure that we report in one line.
@@ -124,7 +126,8 @@ class Connection(AsyncioConnection):
 
     def _write(self, frames: bytes) -> None:
         if self.is_open:
-            self._adapter_emit_data(frames)
+            for at in range(0, len(frames), LARGEST_WRITE):
+                self._adapter_emit_data(frames[at : at + LARGEST_WRITE])
 
     def _on_data_available(self, data_in: bytes) -> None:
         if not self._ready.is_set():
