@@ -18,6 +18,14 @@ LONGEST_RETRY = 3.0
 OnConnect = Callable[[Broker], Awaitable[None]]
 
 
+def cause(error: Exception) -> str:
+    """What to tell the operator. An error that no adapter foresaw also leaves its traceback."""
+    if isinstance(error, BrokerError):
+        return str(error)
+    log.error("unexpected failure", exc_info=error)
+    return f"unexpected failure: {error!r}"
+
+
 class Link:
     def __init__(self, settings: BrokerSettings, *on_connect: OnConnect) -> None:
         self.settings = settings
@@ -48,8 +56,8 @@ class Link:
                 # A broker that accepts and then drops us must not be hammered either.
                 if clock() - began > LONGEST_RETRY:
                     pause = FIRST_RETRY
-            except BrokerError as error:
-                why = str(error)
+            except Exception as error:
+                why = cause(error)
             problem = f"{endpoint.host}:{endpoint.port}: {why}"
             if problem != self.problem:
                 log.warning("no connection to %s", problem)
@@ -64,6 +72,7 @@ class Link:
                 await prepare(broker)
             self.broker, self.problem = broker, None
             self._up.set()
+            log.info("connected to %s:%s", endpoint.host, endpoint.port)
             return await broker.lost()
         finally:
             self.broker, self.problem = None, self.problem or "the connection ended"

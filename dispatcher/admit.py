@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from brokers.link import cause
 from brokers.port import BrokerError, NoSuchQueue, Refused
 from dispatcher.addresses import WayBack, relayed
 from dispatcher.headers import Arrival, land
@@ -99,6 +100,8 @@ class Admitter:
             receipt = self._no(label, "turned_away", error)
         except (Rejected, StoreError) as error:
             receipt = self._no(label, "refused", error)
+        except Exception as error:
+            receipt = self._no(label, "refused", cause(error))
         count = label.count if receipt.answer == "admitted" else len(receipt.accepted)
         if count and label.fate == "move":
             await site.book(
@@ -127,7 +130,7 @@ class Admitter:
             if request.reply_to and (label.relay or WayBack.read(request.reply_to).via):
                 address = relayed(request.reply_to, label.sender, site.me)
                 landed[index] = replace(request, reply_to=address)
-        await self._proxies.provide(queue, landed)
+        await self._proxies.provide(queue, landed, may_refuse=True)
         site.home.require()
         if clock() > shipment.deadline:
             raise TurnedAway("the parcel's deadline passed before its turn came")
@@ -165,11 +168,11 @@ class Admitter:
             blameless = isinstance(error, NoSuchQueue) and not error.accepted
             receipt = self._no(label, "turned_away" if blameless else "refused", error)
             return replace(receipt, accepted=error.accepted)
-        except BrokerError as error:
-            return self._no(label, "unsure", error)
+        except Exception as error:
+            return self._no(label, "unsure", cause(error))
         return Receipt(label.id, "admitted")
 
-    def _no(self, label: Label, answer: Answer, error: Exception) -> Receipt:
+    def _no(self, label: Label, answer: Answer, error: Exception | str) -> Receipt:
         return Receipt(label.id, answer, f"{self._site.me.site} refused them: {error}")
 
     def _answer(self, to: Member, receipt: Receipt) -> None:

@@ -12,7 +12,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from brokers.port import BrokerError, Refused
+from brokers.link import cause
+from brokers.port import NoSuchQueue, Refused
 from dispatcher.addresses import PROXY
 from dispatcher.headers import Arrival, land
 from dispatcher.outbox import Outbox
@@ -125,8 +126,9 @@ class Courier:
         async def travel() -> None:
             try:
                 await going()
-            except Rejected as error:
-                journey.problem = f"a parcel is kept in {self.outbox.queue}: {error}"
+            except Exception as error:
+                why = error if isinstance(error, Rejected) else cause(error)
+                journey.problem = f"a parcel is kept in {self.outbox.queue}: {why}"
                 log.error("%s", journey.problem)
                 return
             parcel, depot = journey.parcel, self._site.depot
@@ -142,9 +144,11 @@ class Courier:
     async def _to_helper(self, journey: Journey, terms: Terms) -> None:
         label = journey.parcel.label
         receipt = await self.sender.send(journey.parcel, terms)
-        self._paces[label.service, terms.ticket.helper.site].settled(
-            label.count, receipt.answer == "admitted", (clock() - terms.issued) / terms.rescue_after
-        )
+        # The time that its order spent waiting for room says nothing of the helper.
+        timed_out = clock() >= terms.issued + terms.rescue_after
+        share = 1 if timed_out else (clock() - journey.began) / terms.rescue_after
+        pace = self._paces[label.service, terms.ticket.helper.site]
+        pace.settled(label.count, receipt.answer == "admitted", share)
         self._ended.set()
         if receipt.answer == "admitted":
             await self._book(journey, "delivered", label.count, sent=True)
@@ -196,15 +200,18 @@ class Courier:
                     await self._provide(label.queue, landed)
                 publishing = True
                 await broker.publish(label.queue, landed)
-            except BrokerError as error:
+            except Exception as error:
                 site.declared.discard(label.queue)
                 accepted = error.accepted if publishing and isinstance(error, Refused) else ()
                 failed = [index for at, index in enumerate(part) if at not in accepted]
                 if publishing and not isinstance(error, Refused):
                     flagged.update(part)
-                    # If one request breaks the publish, the others must not be repeated with it.
-                    most, longest = max(1, most // 2), LONGEST_UNSURE_RETRY
-                self._held_up(journey, f"requests wait in the outbox for {label.queue}: {error}")
+                    longest = LONGEST_UNSURE_RETRY
+                if publishing and not accepted and not isinstance(error, NoSuchQueue):
+                    # If one request breaks the publish, it must not hold back or repeat the others.
+                    most = max(1, most // 2)
+                why = cause(error)
+                self._held_up(journey, f"requests wait in the outbox for {label.queue}: {why}")
             tried = set(part)
             waiting = deque(index for index in waiting if index not in tried)
             if most > 1:

@@ -27,7 +27,10 @@ PREFETCH = 200
 RETRY = 0.25
 RESCUE_AFTER = 30.0
 # How long a proxy is kept once every request that names it has left its queue, and at most.
-LINGER = 300.0
+# The first is for consumers that acknowledge early or work long. The second applies instead
+# while more than half of the places are used.
+LINGER = 3600.0
+CROWDED_LINGER = 300.0
 LONGEST_IDLE = 86_400.0
 # Until then, a sample may not show the requests that have just been published.
 SETTLE = 10.0
@@ -75,7 +78,7 @@ class Proxies:
     def __init__(self, site: Site, forward: Callable[[Proxy], Awaitable[None]]) -> None:
         self._site, self._forward = site, forward
         self._proxies: dict[str, Proxy] = {}
-        self._unwatched = False  # there are proxy queues that we do not listen to
+        self._unwatched = False  # there may be proxy queues that we do not listen to
         self.relayed = 0  # replies that reached a requester here
         self.dropped = 0  # replies whose requester had gone
 
@@ -92,14 +95,22 @@ class Proxies:
             await self._open(broker, proxy)
         await self._adopt(broker, MOST_PROXIES // 2)
 
-    async def provide(self, queue: str, requests: Sequence[Request]) -> None:
+    async def provide(
+        self, queue: str, requests: Sequence[Request], may_refuse: bool = False
+    ) -> None:
         """Make sure of the proxies that publishing these to `queue` will need."""
         broker, agent = self._site.home.require(), self._site.me.agent
         addresses = {queue, *(request.reply_to for request in requests if request.reply_to)}
         wanted = {address for address in addresses if is_proxy_of(address, agent)}
         new = wanted - self._proxies.keys()
         if new and len(self._proxies) + len(new) > MOST_PROXIES:
-            raise BrokerError(f"it relays to no more than {MOST_PROXIES} reply addresses")
+            if may_refuse:
+                raise BrokerError(f"it relays to no more than {MOST_PROXIES} reply addresses")
+            # These have nowhere else to go. A sweep finds their replies.
+            self._unwatched = True
+            for name in new:
+                await broker.declare(name)
+            wanted -= new
         proxies = [self._proxies.setdefault(name, Proxy(name, 0.0, {})) for name in wanted]
         for proxy in proxies:
             proxy.used_at = clock()
@@ -110,7 +121,7 @@ class Proxies:
     async def deliver(self, address: str, replies: Sequence[Request]) -> None:
         """Publish replies as a consumer here would have."""
         broker = self._site.home.require()
-        if address.startswith(NOT_FOR_REPLIES):
+        if address.removeprefix("queue://").startswith(NOT_FOR_REPLIES):
             self._drop(address, replies, "it is one of Shedder's own queues")
             return
         try:
@@ -138,7 +149,7 @@ class Proxies:
         for proxy in list(self._proxies.values()):
             if proxy.used_at < began - SETTLE:
                 _note_progress(proxy, samples, began)
-            if _spent(proxy, began):
+            if _spent(proxy, began, crowded=len(self._proxies) > MOST_PROXIES // 2):
                 await self._delete(broker, proxy)
         if self._unwatched:
             await self._adopt(broker, 0)
@@ -154,7 +165,7 @@ class Proxies:
         empty = [name for name in found if not samples[name].depth]
         wanted = [name for name in found if samples[name].depth] + empty[:most_empty]
         wanted = wanted[: max(0, MOST_PROXIES - len(self._proxies))]
-        self._unwatched = len(wanted) < len(found)
+        self._unwatched |= len(wanted) < len(found)
         queues = [service.queue for service in self._site.services.values()]
         for name in wanted:
             proxy = self._proxies.setdefault(name, Proxy(name, clock(), dict.fromkeys(queues)))
@@ -174,10 +185,12 @@ class Proxies:
                 proxy.cancel = None
                 await cancel()
             proxy.replies = []
-            # STOMP cannot delete a queue, and a reply may just have come.
-            if not await broker.delete(proxy.name):
-                self._unwatched = True
-            del self._proxies[proxy.name]
+            # STOMP cannot delete a queue, and on ActiveMQ a late reply makes it again.
+            self._unwatched = True
+            try:
+                await broker.delete(proxy.name)
+            finally:
+                del self._proxies[proxy.name]
 
     def _replied(self, proxy: Proxy, reply: Request, acknowledge: Acknowledge) -> None:
         proxy.used_at = clock()
@@ -205,9 +218,10 @@ def _note_progress(proxy: Proxy, samples: dict[str, Sample], now: float) -> None
             proxy.awaited[queue] = sample.served + held
 
 
-def _spent(proxy: Proxy, now: float) -> bool:
+def _spent(proxy: Proxy, now: float, crowded: bool) -> bool:
+    linger = min(LINGER, CROWDED_LINGER) if crowded else LINGER
     idle = now - proxy.used_at
-    return not proxy.forwarding and idle > (LONGEST_IDLE if proxy.awaited else LINGER)
+    return not proxy.forwarding and idle > (LONGEST_IDLE if proxy.awaited else linger)
 
 
 async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:

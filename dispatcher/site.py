@@ -1,5 +1,6 @@
 """What the steps of one dispatcher share."""
 
+import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -9,6 +10,8 @@ from dispatcher.post import Post
 from dispatcher.store import Depot
 from dispatcher.tasks import Tasks, clock
 from model import Member, Moved, Report, Request, Ticket
+
+log = logging.getLogger(__name__)
 
 # A site is taken for gone when this many of its reports have not come.
 MISSED_REPORTS = 4
@@ -34,9 +37,12 @@ class Site:
 
     async def book(self, moved: Moved) -> None:
         """Tell of a step, and let it be recorded before the evidence for it is removed."""
-        self.emit(moved)
-        if self.booked:
-            await self.booked()
+        try:
+            self.emit(moved)
+            if self.booked:
+                await self.booked()
+        except Exception:  # the requests matter more than the record of them
+            log.exception("could not record a move")
 
     async def declare(self, queue: str) -> None:
         """Make sure of one of our own queues, once for each connection."""

@@ -8,8 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from brokers import memory, wires
-from brokers.port import BrokerError
+from brokers.port import BrokerError, Refused
 from dispatcher import courier, send
+from dispatcher.windows import FIRST_REQUESTS
 from model import Request, names
 from tests.dispatcher.fleet import flagged
 from tests.waiting import until
@@ -296,14 +297,17 @@ async def test_a_rescue_that_home_refuses_keeps_the_parcel_and_says_why(sites):
     assert await a.bodies(10) == sent and not a.dispatcher.problems()
 
 
-async def test_one_request_that_breaks_a_publish_does_not_hold_back_the_rest(sites, monkeypatch):
+@pytest.mark.parametrize("error", [BrokerError, Refused])
+async def test_one_request_that_breaks_a_publish_does_not_hold_back_the_rest(
+    sites, monkeypatch, error
+):
     a, b, _ = sites
     monkeypatch.setattr(courier, "FIRST_RETRY", 0.001)
     publish = a.home.broker.publish
 
     async def choosy(queue, requests):
         if any(request.body == b"0" for request in requests):
-            raise BrokerError("the channel closed")
+            raise error("the whole batch failed")
         await publish(queue, requests)
 
     a.home.broker.publish = choosy
@@ -452,3 +456,93 @@ async def test_random_faults_lose_nothing_and_leave_one_unflagged_copy(sites, se
     unflagged = [r.body for r in found if "shed_maybe_duplicate" not in r.marks]
     assert {request.body for request in found} == set(sent)
     assert len(unflagged) == len(set(unflagged))
+
+
+def crash_once(broker, queue):
+    """The next publish to `queue` stores it all, and then fails in a way that nobody foresaw."""
+    publish = broker.publish
+
+    async def crashing(to, requests):
+        await publish(to, requests)
+        if to == queue:
+            broker.publish = publish
+            raise KeyError("unforeseen")
+
+    broker.publish = crashing
+
+
+async def test_an_unforeseen_error_at_home_does_not_strand_a_parcel(sites):
+    a, b, _ = sites
+    b.configure(mode="observe")
+    await a.fill(3)
+    crash_once(a.home.broker, a.queue)
+    await a.order(b, 3)
+    await until(lambda: not outbox(a), 5)
+    assert flagged(await a.read(6)) == 3
+
+
+async def test_an_unforeseen_error_at_the_helper_is_answered_and_named(sites):
+    a, b, _ = sites
+    a.configure(rescue_after=120)
+    await a.fill(3)
+    crash_once(b.home.broker, b.queue)
+    await a.order(b, 3)
+    [rescued] = await until(lambda: a.told("rescued"), 5)
+    assert "unforeseen" in rescued.problem and flagged(await a.read(3)) == 3
+
+
+async def test_a_record_that_cannot_be_kept_does_not_strand_a_parcel(sites):
+    a, b, _ = sites
+
+    async def failing():
+        raise OSError("no space left on device")
+
+    a.dispatcher._site.booked = b.dispatcher._site.booked = failing
+    await a.fill(3)
+    await a.order(b, 3)
+    await until(lambda: not outbox(a), 5)
+    assert not flagged(await b.read(3)) and await a.depth() == 0
+
+
+async def test_a_link_outlives_an_unforeseen_error(sites):
+    route, tries = sites[0].post.peers["b"], []
+
+    async def prepare(broker):
+        tries.append(broker)
+        if len(tries) == 1:
+            raise KeyError("unforeseen")
+
+    route.link.on_connect.append(prepare)
+    await route.link.broker.close()
+    await until(lambda: len(tries) == 2 and route.connected, 5)
+
+
+async def taken_without_receipts(a, b):
+    """How many `a` will have on their way at once."""
+    b.loses, before = lambda header: True, a.count("taken")
+    while (await a.order(b, 5000)).problem != "earlier parcels have not arrived yet":
+        assert await a.depth()
+    return a.count("taken") - before
+
+
+async def test_fewer_are_sent_after_receipts_fail_to_come(sites):
+    a, b, _ = sites
+    await a.fill(3000)
+    a.configure(rescue_after=0.2)
+    b.loses = lambda header: True
+    await a.shed(b, FIRST_REQUESTS)
+    a.configure(rescue_after=120)
+    assert 0 < await taken_without_receipts(a, b) <= FIRST_REQUESTS // 2
+
+
+async def test_an_orders_own_delay_is_not_blamed_on_the_helper(sites):
+    a, b, _ = sites
+    await a.fill(3000)
+    a.configure(rescue_after=120)
+    courier_ = a.dispatcher._courier
+    dispatch = courier_.dispatch
+    courier_.dispatch = lambda parcel, order, terms: dispatch(
+        parcel, order, terms._replace(issued=terms.issued - 40)
+    )
+    await a.shed(b, 100)
+    assert await taken_without_receipts(a, b) == FIRST_REQUESTS

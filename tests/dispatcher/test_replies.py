@@ -3,7 +3,7 @@ import pytest
 from dispatcher import replies
 from dispatcher.addresses import PROXY
 from model import names
-from tests.dispatcher.fleet import flagged
+from tests.dispatcher.fleet import clock, flagged
 from tests.waiting import until
 
 
@@ -132,11 +132,60 @@ async def test_a_proxy_that_cannot_be_deleted_is_only_looked_at(asked, monkeypat
     await a.read(1, "answers")
 
 
-async def test_a_reply_is_never_published_to_the_outbox(sites):
+@pytest.mark.parametrize("spelling", ["{}", "queue://{}"])
+async def test_a_reply_is_never_published_to_the_outbox(sites, spelling):
     a, b, _ = sites
-    await a.fill(1, reply_to=names.outbox(a.agent))
+    await a.client.declare(address := spelling.format(names.outbox(a.agent)))
+    await a.fill(1, reply_to=address)
     await a.shed(b, 1)
     await a.greet(b)
     await answer(b)
-    await until(lambda: a.dispatcher.replies.dropped)
+    await until(lambda: a.dispatcher.replies.dropped, 5)
     assert not a.dispatcher.problems()
+
+
+async def test_a_slow_consumers_reply_still_has_its_proxy(asked, monkeypatch):
+    _, b, _ = asked
+    monkeypatch.setattr(replies, "SETTLE", -1)
+    [request] = await b.read(1)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    with monkeypatch.context() as patch:
+        patch.setattr(replies, "clock", lambda: clock() + 1800)
+        await b.dispatcher.replies.sweep(b.home.broker)
+        assert proxies(b) == [request.reply_to]
+        patch.setattr(replies, "MOST_PROXIES", 1)  # unless its place is needed
+        await b.dispatcher.replies.sweep(b.home.broker)
+    assert not proxies(b)
+
+
+async def test_a_late_reply_that_makes_its_proxy_again_is_relayed(asked, monkeypatch):
+    """ActiveMQ makes any queue that is sent to."""
+    a, b, _ = asked
+    monkeypatch.setattr(replies, "LINGER", -1)
+    monkeypatch.setattr(replies, "SETTLE", -1)
+    [request] = await b.read(1)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    assert not proxies(b)
+    await b.client.declare(request.reply_to)
+    await b.fill(1, queue=request.reply_to)
+    await a.greet(b)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    await until(lambda: a.dispatcher.replies.relayed, 5)
+
+
+async def test_too_many_addresses_do_not_keep_a_request_in_the_outbox(asked, monkeypatch):
+    a, b, _ = asked
+    await b.shed("deferred", 1)
+    monkeypatch.setattr(replies, "LINGER", -1)
+    monkeypatch.setattr(replies, "SETTLE", -1)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    assert not proxies(b)
+    with monkeypatch.context() as patch:
+        patch.setattr(replies, "MOST_PROXIES", 0)
+        await b.order("queue", 1, source="deferred")
+        await until(lambda: not b.dispatcher.outbox(), 5)
+    await answer(b)
+    await a.greet(b)
+    await b.dispatcher.replies.sweep(b.home.broker)
+    await a.read(1, "answers")
