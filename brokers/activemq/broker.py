@@ -102,6 +102,9 @@ class ActiveMQ:
         try:
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(turn)
+                if kind == "queue" and addresses.is_one_name(name) and _ask_replies(requests):
+                    # Whether these keep their ids depends on who consumes them.
+                    await self._session.consumers(name)
                 for part in _parts(requests, await self._writable(queue)):
                     if len(part) == 1:
                         await self._session.line.stored(self._session.post(queue, part[0]))
@@ -225,6 +228,10 @@ class ActiveMQ:
             self._refused_topics[topic] = answers.refusal
         else:
             self._refused_topics.pop(topic, None)
+
+
+def _ask_replies(requests: Sequence[Request]) -> bool:
+    return any(request.reply_to for request in requests)
 
 
 def _parts(requests: Sequence[Request], figures: Figures) -> Iterator[Sequence[Request]]:

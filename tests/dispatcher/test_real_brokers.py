@@ -33,7 +33,10 @@ def vhosts(rabbitmq_server):
 @pytest.fixture(scope="module")
 def stock_activemq():
     """With one dead-letter queue for all, and ours to kill."""
-    with ActiveMQ(policies='<policyEntry queue=">" expireMessagesPeriod="200"/>') as server:
+    policies = """
+    <policyEntry queue=">" expireMessagesPeriod="200"/>
+    <policyEntry queue="unswept.>" expireMessagesPeriod="0"/>"""
+    with ActiveMQ(policies=policies) as server:
         yield server
 
 
@@ -102,29 +105,40 @@ async def test_there_and_back_intact_and_then_no_further(pair):
     assert not flagged(got)
 
 
-async def test_link_resets_lose_repeat_and_reorder_nothing(accesses):
-    with Proxy(accesses["a"].port) as to_a, Proxy(accesses["b"].port) as to_b:
+@pytest.fixture(params=["rabbitmq", "stomp", "openwire"])
+def orderly(request):
+    """ActiveMQ's sweep for expired messages can swap its own pages, so `unswept.*` has none."""
+    if request.param == "rabbitmq":
+        return request.getfixturevalue("vhosts")
+    return dict.fromkeys("ab", getattr(request.getfixturevalue("stock_activemq"), request.param))
+
+
+async def test_link_resets_lose_repeat_and_reorder_nothing(orderly):
+    with Proxy(orderly["a"].port) as to_a, Proxy(orderly["b"].port) as to_b:
 
         def behind_proxies(node):
             node.wan = node.access.via({"a": to_a, "b": to_b}[node.site].port)
             node.settings["rescue_after"] = 120
 
-        async with running(accesses, behind_proxies) as (a, b):
-            # Within one of ActiveMQ's pages of 200, so that its paging plays no part.
-            sent = await a.fill(180)
+        async with running(orderly, behind_proxies) as (a, b):
+            for node in (a, b):
+                node.queue = f"unswept.{node.agent}"
+                await node.client.declare(node.queue)
+                node.configure(queue=node.queue)
+            sent = await a.fill(1500)  # ActiveMQ reads a queue in pages of 200 and 400
             # Cut once b has the parcel and before a hears of it, and once before b has it.
             for cut in (to_a, to_b, to_a):
                 await until(lambda: a.post.peers["b"].connected and b.post.peers["a"].connected)
                 cut.cut("both")
-                await a.order(b, 40, "drain")
+                await a.order(b, 250, "drain")
                 if cut is to_a:
                     await holds(b, a.count("taken"))
                 to_a.reset()
                 to_b.reset()
                 cut.heal()
                 await a.settled()
-            await a.shed(b, 180 - a.count("taken"), reason="drain")
-            got = await b.read(180)
+            await a.shed(b, len(sent) - a.count("taken"), reason="drain")
+            got = await b.read(len(sent))
             assert [request.body for request in got] == sent and not flagged(got)
             assert await a.depth() == 0
 

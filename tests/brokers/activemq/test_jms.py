@@ -105,9 +105,7 @@ async def test_a_stomp_consumer_can_acknowledge_a_moved_jms_request(
     held = []
     consumer = await join(away, "stomp")
     await consumer.consume(queue, lambda *delivery: held.append(delivery), 5)
-    await shows(pair[1], queue, consumers=1)
-    await sample(pair[1], queue)  # its answer follows the advisory that the first asked for
-    await jms.send(home, queue, ["headers"])
+    await jms.send(home, queue, ["headers"])  # the helper has not sampled since it connected
     await move(*pair, queue)
     await (await until(lambda: held))[0][1]()
     await shows(consumer, queue, depth=0, in_flight=0)
