@@ -78,7 +78,10 @@ async def _examine(settings: Settings, broker: Broker, findings: list[Finding]) 
     own = [outbox]
     own += [name(s.queue) for s in services.values() for name in (names.parked, names.deferred)]
     if isinstance(broker, Examinable):
-        findings += [Finding("problem", *each) for each in await broker.findings(services, own)]
+        findings += [
+            Finding("problem", what, f"{cure[:1].upper()}{cure[1:]}")
+            for what, cure in await broker.findings(services, own)
+        ]
     findings += await _permissions(broker, outbox)
     findings += [
         Finding("warning", f"No queue matches '{pattern}'.", "Correct the pattern, or remove it.")

@@ -165,3 +165,12 @@ def test_times_in_the_past(text, ago):
 def test_unclear_times_are_refused(text):
     with pytest.raises(Failure, match="is not a time"):
         past_time(text)
+
+
+async def test_check_notes_a_rabbitmq_without_its_management_api(tmp_path):
+    file = tmp_path / "bare.yaml"
+    file.write_text(
+        f"{{site: a, broker: 'amqp://localhost', fleet_key: {'k' * 32}, services: {{}}}}"
+    )
+    ran = await shedder("check", file)
+    assert (ran.status, "without `broker.management`" in ran.out) == (0, True)
