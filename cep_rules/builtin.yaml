@@ -35,6 +35,7 @@ rules:
   expr: >-
     wait > $high * sla and consumers > 0
     and (arrival_rate > service_rate or predict_linear(wait[$trend], $ahead) > sla)
+    unless arrival_rate < $easing * service_rate
   clear: wait < $low * sla or arrival_rate < $easing * service_rate
   action: shed
   keep: $keep

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from model import Sample
 from monitor.ages import Ages
-from monitor.capacity import Capacity
+from monitor.capacity import OVERDUE, Capacity
 from monitor.guests import Guests
 
 # Until work has been timed, a consumer is taken to serve this many requests in one SLA: few when
@@ -54,6 +54,7 @@ class Estimator:
         self._added = self._taken = 0
         self._in_flight = 0
         self._empty_at, self._ready_at = inf, -inf
+        self._flat_out = 0.0  # for how long no consumer has been idle
 
     def lose_sight(self) -> None:
         """The connection ended: nothing is known now, and totals may restart."""
@@ -100,6 +101,7 @@ class Estimator:
     def _advance(self, before: Sample, last: Level, level: Level) -> None:
         sample, elapsed = self.sample, level.at - last.at
         busy = (_busy(before) + _busy(sample)) / 2 * elapsed
+        self._flat_out = 0.0 if self.idle_consumers else self._flat_out + elapsed
         self._capacity.learn(level.at, busy, sample.served, sample.lag, self.step)
         counted = _rise(before.served, sample.served)
         served = self._likely_pace * busy if counted is None or sample.lag else counted
@@ -122,8 +124,10 @@ class Estimator:
     @property
     def stalled(self) -> bool:
         """Every consumer has had work for half an SLA, and none has finished any."""
-        consumers = self.sample.consumers
-        return bool(consumers) and self._capacity.fruitless > (consumers or 0) * self.sla / 2
+        consumers, patience = self.sample.consumers, self.sla / 2
+        if not consumers or self._flat_out < patience + OVERDUE * self.sample.lag:
+            return False
+        return self._capacity.fruitless > consumers * patience
 
     @property
     def _least_pace(self) -> float:

@@ -25,8 +25,13 @@ class Entry:
         return to.helper.site if isinstance(to, Ticket) else f"/{to}"
 
     @property
+    def unused(self) -> int:
+        return max(self.order.count - self.taken, 0)
+
+    @property
     def untaken(self) -> int:
-        return 0 if self.done else max(self.order.count - self.taken, 0)
+        """What it may yet take."""
+        return 0 if self.done else self.unused
 
 
 class Books:
@@ -56,6 +61,10 @@ class Books:
 
     def keep(self, runs: Collection[str]) -> None:
         self._spent = Counter({run: n for run, n in self._spent.items() if run in runs})
+
+    def catch_up(self, run: str, least: int) -> None:
+        """That run has counted at least this many from us, whatever we have forgotten."""
+        self._spent[run] = max(self._spent[run], least)
 
     def taking(self, source: Source) -> Iterator[Entry]:
         return (e for e in self.entries.values() if not e.done and e.order.source == source)

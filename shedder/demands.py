@@ -6,8 +6,9 @@ from math import ceil, inf, sqrt
 from typing import Literal
 
 from config.settings import Service
-from model import Alert, Pick, Reason, Source
+from model import Alert, Moved, Pick, Reason, Source
 from monitor.estimate import Estimator
+from shedder.books import Entry
 from shedder.duty import Duty, Progress
 from shedder.throttle import Throttle
 
@@ -102,7 +103,18 @@ class Errand:
         self.blocked: str | None = None
         self._unseen: int | None = None  # a replay looks once at what was there when it began
 
-    def looked_at(self, count: float) -> None:
+    def learn(self, entry: Entry, moved: Moved) -> None:
+        if moved.outcome == "taken":
+            self.moved += moved.count
+            self._looked_at(moved.count)
+        elif moved.outcome == "done":
+            self.throttle.spend(-entry.unused)
+            exhausted = not (entry.taken or moved.count or moved.problem)
+            self._looked_at(inf if exhausted else moved.count)
+        elif moved.outcome == "rescued" and self.duty.reason == "drain":
+            self.moved -= moved.count
+
+    def _looked_at(self, count: float) -> None:
         if self._unseen is not None:
             self._unseen = int(max(self._unseen - count, 0))
 
@@ -152,8 +164,9 @@ class Errand:
     ) -> Progress:
         remaining: int | None = None
         if self.duty.reason == "drain":
-            if (held := queue.held) is not None and depths["queue"] is not None:
-                remaining = held + (depths["deferred"] or 0) + unsettled
+            held, deferred = queue.held, depths["deferred"]
+            if held is not None and deferred is not None and depths["queue"] is not None:
+                remaining = held + deferred + unsettled
         elif (depth := depths[self.duty.source]) is not None:
             remaining = self._left(depth) + unsettled
         finished = remaining == 0 and not busy

@@ -11,7 +11,7 @@ from shedder.peers import Offer
 
 # A queue this long, in SLAs, keeps consumers busy between parcels. Any site with time to spare
 # offers it; the rest of its room is offered in full once this share of its capacity is spare.
-LEAST_FILL = 0.15
+LEAST_FILL = 0.25
 AMPLE_SPARE = 0.25
 
 
@@ -22,8 +22,8 @@ def room(queue: Estimator, fill: float, age: float = 0.0) -> int:
         return 0
     arrivals = queue.arrival_rate or 0.0
     spare = min(max(1 - arrivals / capacity, 0.0) / AMPLE_SPARE, 1.0) if queue.timed else 1.0
-    # Requests that are late already can be made no later, so only our own set the limit.
-    time_left = fill * queue.sla - (age if age < queue.sla else 0.0)
+    # A short queue cannot save requests that are past `fill` already, so our own set the limit.
+    time_left = fill * queue.sla - (age if age < fill * queue.sla else 0.0)
     seconds = max(time_left * spare, min(LEAST_FILL, fill) * queue.sla)
     growth = max(arrivals - capacity, 0.0) * queue.sla if queue.timed else 0.0
     free = queue.safe_capacity * seconds + queue.idle_consumers - queue.backlog - growth
@@ -93,7 +93,7 @@ class Granter:
     def grant(
         self, queue: Estimator, offers: Sequence[Offer], fill: float, life: float, now: float
     ) -> None:
-        """Split the room by how much each asks, never handing out what another may yet spend.
+        """Split the room evenly, up to each ask, never handing out what another may yet spend.
 
         A `fill` of 0 grants nothing.
         """
@@ -103,14 +103,16 @@ class Granter:
         asking = [claim for claim in claims if claim.wanted and fill]
         on_way = sum(claim.on_way for claim in claims)
         reserved = sum(claim.reserved for claim in claims)
-        wanted = sum(claim.wanted for claim in asking)
+        asks = sorted(claim.wanted for claim in asking)
+        # One site's late requests must not lengthen the queue for another's that can be saved.
+        ages = {claim.offer.figures.ask.age for claim in asking if claim.offer.figures.ask}
+        free = min((room(queue, fill, age) for age in ages), default=0) - on_way
+        level = _level(free, asks)
         grants, self.starved = [], False
         for claim in asking:
             ask = claim.offer.figures.ask
             assert ask
-            free = room(queue, fill, ask.age) - on_way
-            fair = -(-free * claim.wanted // wanted)
-            share = min(claim.wanted, fair, free - (reserved - claim.reserved))
+            share = min(claim.wanted, level, free - (reserved - claim.reserved))
             fits = _bytes_free(queue, (on_way + reserved - claim.reserved) * (ask.size or 0))
             if ask.size:
                 share = int(min(share, fits / len(asking) / ask.size))
@@ -121,6 +123,16 @@ class Granter:
                 limit = None if fits == inf else int(fits / len(asking))
                 grants.append(Grant(claim.offer.member.run, claim.spent + share, limit))
         self.grants, self.committed = tuple(grants), on_way + reserved
+
+
+def _level(free: int, asks: Sequence[int]) -> int:
+    """The most for any one asker. Small asks are met in full, as those sites can be saved."""
+    for index, ask in enumerate(asks):
+        even = -(-free // (len(asks) - index))
+        if ask >= even:
+            return even
+        free -= ask
+    return max(asks, default=0)
 
 
 def _bytes_free(queue: Estimator, coming: int) -> float:

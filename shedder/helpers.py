@@ -28,6 +28,9 @@ class Helper:
         helper = cls(offer, peers.price(offer.member.site), on_way=books.on_way(run))
         grant = next((each for each in offer.figures.grants if each.run == my_run), None)
         live = now - offer.heard.at <= grant_life(offer.heard.report.every)
+        if grant and offer.figures.room is not None:
+            # Credit is what we have spent plus some of its room. A reload can lose our count.
+            books.catch_up(run, grant.credit - offer.figures.room)
         # A limit in bytes is not cumulative, so it is spent one order at a time.
         if grant and live and (grant.bytes is None or not helper.on_way):
             helper.credit = max(grant.credit - books.charged(run), 0)

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
 from typing import Literal, NamedTuple
 
 from config.settings import Service
-from model import Alert, Ask, Member, Moved, Order, Sample, Source, Spend, Ticket
+from model import Alert, Ask, Member, Moved, Order, Source, Spend, Ticket
 from monitor.estimate import Estimator
 from shedder import grants
-from shedder.books import Books, Entry
+from shedder.books import Books
 from shedder.demands import Demand, Errand, Overload, second_chances
+from shedder.depths import Depths
 from shedder.duty import Duty, Progress
 from shedder.helpers import Helper, shortlist, split, unfit
 from shedder.peers import Peers
-from shedder.throttle import Backoffs, Throttle
-
-LONGEST_BACKOFF = 30.0
+from shedder.setbacks import Setbacks
+from shedder.throttle import BURST, Throttle
 
 
 class Limits(NamedTuple):
@@ -45,37 +44,19 @@ class Planner:
         self.me, self.name, self.service, self.queue = me, name, service, queue
         self.books = Books()
         self.errands: dict[str, Errand] = {}
-        self.problem: str | None = None  # why requests were last left at home
+        self.depths = Depths(queue)
+        self.setbacks = Setbacks(queue)
         self._ids = ids
-        self._side: dict[Source, int | None] = dict.fromkeys(("dead_letters", "deferred", "parked"))
-        self._seen_at: dict[Source, float] = {}
         self._overload = Overload()
         self._throttle = Throttle(service.max_rate, 0.0)
-        self._backoffs = Backoffs()  # by target, or by source and target
-        # After a hand-back, nothing is taken until consumers have served this far.
-        self._stuck: tuple[float, str] | None = None
-
-    @property
-    def depths(self) -> dict[Source, int | None]:
-        return self._side | {"queue": self.queue.depth}
 
     @property
     def draining(self) -> bool:
         return any(errand.duty.reason == "drain" for errand in self.errands.values())
 
-    def saw(self, source: Source, sample: Sample, now: float) -> None:
-        self._seen_at[source] = now
-        if source != "queue":
-            self._side[source] = 0 if sample.missing else sample.depth
-
-    def _depths_for(self, errand: Errand) -> dict[Source, int | None]:
-        """Figures from before a duty was given must not pass for its result."""
-        return {
-            source: depth if self._seen_at.get(source, -inf) >= errand.since else None
-            for source, depth in self.depths.items()
-        }
-
     def direct(self, duties: Sequence[Duty], now: float) -> None:
+        if any(duty.id not in self.errands for duty in duties):
+            self.setbacks.forgive()  # the operator may have put the cause right
         self.errands = {d.id: self.errands.get(d.id) or Errand(d, now) for d in duties}
 
     def progress(self, duty: Duty) -> Progress:
@@ -85,7 +66,10 @@ class Planner:
         everything = duty.reason == "drain"
         entries = [e for e in self.books.entries.values() if everything or e.purpose == duty.id]
         unsettled = sum(entry.taken - entry.settled for entry in entries)
-        return errand.progress(self.queue, self._depths_for(errand), unsettled, bool(entries))
+        depths = self.depths.since(errand.since)
+        if self.service.when_late != "defer" and not self.depths.latest()["deferred"]:
+            depths["deferred"] = 0  # a shelf that is not in use need not be readable
+        return errand.progress(self.queue, depths, unsettled, bool(entries))
 
     def moved(self, moved: Moved, now: float) -> None:
         entry = self.books.record(moved)
@@ -94,82 +78,48 @@ class Planner:
             self.queue.added(moved.count, now)
         if entry is None:
             return
-        errand = self.errands.get(entry.purpose)
-        if moved.outcome == "taken":
-            self._taken(entry.order.source, moved.count)
-            if errand:
-                errand.moved += moved.count
-                errand.looked_at(moved.count)
-        elif moved.outcome == "done":
-            self._done(entry, errand, moved, now)
-        elif moved.outcome == "rescued":
-            self._back_off(entry.target, moved.problem or "a parcel got no receipt", now)
-            if errand and errand.duty.reason == "drain":
-                errand.moved -= moved.count
-        elif moved.outcome == "delivered":
-            self._backoffs.succeed(entry.target)
-            if entry.order.to == "deferred":
-                self._side["deferred"] = (self._side["deferred"] or 0) + moved.count
-
-    def _taken(self, source: Source, count: int) -> None:
-        if source == "queue":
-            self.queue.taken(count)
-            self._overload.taken(count)
-        elif (depth := self._side[source]) is not None:
-            self._side[source] = max(depth - count, 0)
-
-    def _done(self, entry: Entry, errand: Errand | None, done: Moved, now: float) -> None:
-        order, unused = entry.order, max(entry.order.count - entry.taken, 0)
-        self.queue.taking = any(self.books.taking("queue"))
-        if order.to != "deferred" and _rated(order.source, entry.run is not None):
-            self._throttle.spend(-unused)
+        self.setbacks.learn(entry, moved, now)
+        order, errand = entry.order, self.errands.get(entry.purpose)
         if errand:
-            errand.throttle.spend(-unused)
-            exhausted = not (entry.taken or done.count or done.problem)
-            errand.looked_at(inf if exhausted else done.count)
-        self.problem = done.problem
-        route = order.source, entry.target
-        replaying = order.reason == "replay" and not done.problem
-        if done.stuck and order.source == "queue":
-            self._stuck = self.queue.served + order.count, done.problem or "the head is stuck"
-        elif done.count > entry.taken and not replaying:
-            why = done.problem or "the requests at the head may not go there"
-            self._back_off(route, why, now)
-        elif entry.taken:
-            self._backoffs.succeed(route)
-        elif done.problem or (order.source != "queue" and not replaying):
-            self._back_off(route, done.problem or "none could be taken", now)
+            errand.learn(entry, moved)
+        if moved.outcome == "taken":
+            self.depths.taken(order.source, moved.count)
+            if order.source == "queue":
+                self._overload.taken(moved.count)
+        elif moved.outcome == "done":
+            self.queue.taking = any(self.books.taking("queue"))
+            if order.to != "deferred" and _rated(order.source, entry.run is not None):
+                self._throttle.spend(-entry.unused)
+        elif moved.outcome == "delivered" and order.to == "deferred":
+            self.depths.deferred(moved.count)
 
-    def _back_off(self, key: str | tuple[Source, str], why: str, now: float) -> None:
-        self._backoffs.fail(key, why, min(max(self.service.sla, 5.0), LONGEST_BACKOFF), now)
-
-    def _resting(self, source: Source, target: str, now: float) -> str | None:
-        return self._backoffs.why((source, target), now) or self._backoffs.why(target, now)
-
-    def pinned(self) -> str | None:
-        """Why nothing may be taken from the queue just now."""
-        if self._stuck and (self.queue.depth == 0 or self.queue.served >= self._stuck[0]):
-            self._stuck = None
-        return self.queue.sample.ordered or (self._stuck[1] if self._stuck else None)
+    def _demands(self, alerts: Sequence[Alert], limits: Limits, now: float) -> list[Demand]:
+        """The most pressing first."""
+        demands = [
+            demand
+            for errand in self.errands.values()
+            for demand in errand.demands(self.me.site, self.queue, self.depths.since(errand.since))
+        ]
+        sheds = [alert for alert in alerts if alert.action == "shed"]
+        overload = self._overload.demand(sheds, self.queue, limits.keep, now)
+        depths = self.depths.latest()
+        if self.draining:
+            depths["deferred"] = 0  # they go where the drain says, at its rate
+        elif overload:
+            demands.append(overload)
+        return [*demands, *second_chances(self.service, self.queue, depths)]
 
     def plan(
         self, alerts: Sequence[Alert], halt: str | None, peers: Peers, limits: Limits, now: float
     ) -> Plan:
         """`halt` says why nothing at all may move."""
-        queue, depths, plan = self.queue, self.depths, Plan()
+        plan = Plan()
+        # The rate saved up between two looks must not be lost, however far apart they are.
         self._throttle.rate = self.service.max_rate
-        demands = [
-            demand
-            for errand in self.errands.values()
-            for demand in errand.demands(self.me.site, queue, self._depths_for(errand))
-        ]
-        sheds = [alert for alert in alerts if alert.action == "shed"]
-        overload = self._overload.demand(sheds, queue, limits.keep, now)
-        if overload and not self.draining:
-            demands.append(overload)
-        demands += second_chances(self.service, queue, depths)
-        if not demands and not queue.depth and not self.books.entries:
-            self.problem = None
+        self._throttle.burst = max(BURST, self.queue.step / 2)
+        demands = self._demands(alerts, limits, now)
+        if not demands and not self.queue.depth and not self.books.entries:
+            self.setbacks.problem = None
             return plan
 
         holds = [alert.name for alert in alerts if alert.action == "hold"]
@@ -178,18 +128,21 @@ class Planner:
         wanted: list[Demand] = []
         asked: dict[str, Helper] = {}
         for demand in demands:
-            helpers, refusals = self._helpers(demand, peers, now)
+            helpers, refusals, untakeable = self._helpers(demand, peers, now)
             chosen = shortlist(helpers, demand.count + demand.soon)
-            if stop := halt or (self.pinned() if demand.source == "queue" else None):
+            if stop := halt or (self.setbacks.pinned() if demand.source == "queue" else None):
                 state, outcome, refusals = "blocked", stop, []
             elif held:
                 state, outcome = "blocked", held
+            elif untakeable and not helpers and not demand.home:
+                state, outcome = "blocked", f"requests cannot be taken just now: {untakeable}"
+                plan.unmet = True
             elif observing:
-                state, outcome = "observing", _would(demand, chosen)
+                state, outcome = _would(demand, chosen)
                 wanted.append(demand)
             else:
                 state, outcome, more = self._meet(demand, chosen, peers, limits, plan, now)
-                if more:
+                if more and (chosen or demand.source == "queue"):
                     wanted.append(demand)
                     asked |= {helper.site: helper for helper in chosen}
             if refusals and state in ("blocked", "observing"):
@@ -221,24 +174,27 @@ class Planner:
             drain=self.draining,
         )
 
-    def _helpers(self, demand: Demand, peers: Peers, now: float) -> tuple[list[Helper], list[str]]:
-        """The peers that could take this demand, and why each other one could not."""
+    def _helpers(
+        self, demand: Demand, peers: Peers, now: float
+    ) -> tuple[list[Helper], list[str], str | None]:
+        """The peers that could take this demand, why others could not, and any fault of ours."""
         helpers: list[Helper] = []
         refusals: list[str] = []
-        if not demand.away:
-            return helpers, refusals
-        for offer in peers.offers(self.name):
+        ours = None
+        for offer in peers.offers(self.name) if demand.away else ():
             site = offer.member.site
             if site == self.me.site or (demand.sites and site not in demand.sites):
                 continue
             why = unfit(offer, self.service.sites, peers, now)
-            if why := why or self._resting(demand.source, site, now):
+            if why := why or self.setbacks.unreachable(site, now):
                 refusals.append(f"{site}: {why}")
+            elif why := self.setbacks.untakeable(demand.source, site, now):
+                ours = why
             else:
                 helpers.append(Helper.of(offer, self.me.run, self.books, peers, now))
-        if not helpers and not refusals:
+        if demand.away and not (helpers or refusals or ours):
             refusals.append("no other site that it may use reports this service")
-        return helpers, refusals
+        return helpers, refusals, ours
 
     def _meet(
         self,
@@ -258,7 +214,7 @@ class Planner:
             throttles.append(self._throttle)
         allowed = int(min([needed, *(throttle.allowed(now) for throttle in throttles)]))
         sent: dict[str, int] = {}
-        rest = self._resting(demand.source, "/queue", now)
+        rest = self.setbacks.resting(demand.source, "/queue", now)
         if demand.home and not (self.draining or rest or "/queue" in busy):
             free = grants.room(self.queue, limits.refill) - self.books.coming_home
             if (count := min(allowed, free)) > 0:
@@ -292,12 +248,13 @@ class Planner:
         """Set aside the requests that will be late whatever happens, to save those behind."""
         queue = self.queue
         taking = list(self.books.taking("queue"))
-        if any(entry.order.to == "deferred" for entry in taking) or self.pinned():
+        if any(entry.order.to == "deferred" for entry in taking) or self.setbacks.pinned():
             return
         inside = queue.buffered / queue.capacity if queue.capacity else 0.0
         oldest = limits.late * queue.sla - inside
         # Deferring saves nobody where consumers' own buffers already outlast the SLA.
-        if oldest <= 0 or queue.head_age(now) <= oldest or self._resting("queue", "/deferred", now):
+        resting = self.setbacks.resting("queue", "/deferred", now)
+        if oldest <= 0 or queue.head_age(now) <= oldest or resting:
             return
         late = queue.older_than(oldest, now) - sum(entry.untaken for entry in taking)
         count = min(late, int(queue.backlog - queue.capacity * limits.keep * queue.sla))
@@ -339,7 +296,9 @@ def _rated(source: Source, away: bool) -> bool:
     return away or source != "deferred"
 
 
-def _would(demand: Demand, helpers: Sequence[Helper]) -> str:
+def _would(demand: Demand, helpers: Sequence[Helper]) -> tuple[str, str]:
+    if not demand.count:
+        return "watching", "nothing needs to move yet"
     sites = ", ".join(helper.site for helper in helpers if helper.offer.figures.room)
     where = f"to {sites}" if sites else "once a site had room"
-    return f"in observe mode; acting, it would move {demand.count} {where}"
+    return "observing", f"in observe mode; acting, it would move {demand.count} {where}"

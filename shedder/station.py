@@ -76,7 +76,7 @@ class Station:
         self.queue.observe(look.queue, now)
         for source, sample in zip(SOURCES, look, strict=True):
             if sample:
-                self.planner.saw(source, sample, now)
+                self.planner.depths.saw(source, sample, now)
         if look.deferred:
             self._deferred_age = look.deferred.head_age
 
@@ -87,7 +87,7 @@ class Station:
     def measure(self, now: float) -> ServiceReport:
         """The figures that rules read. Room and refusal are those of the last decision."""
         queue, sample, service = self.queue, self.queue.sample, self.service
-        depths = self.planner.depths
+        depths = self.planner.depths.latest()
         self._deferred_since = min(self._deferred_since, now) if depths["deferred"] else inf
         self.figures = replace(
             self.figures,
@@ -168,7 +168,7 @@ class Station:
         queue, planner = self.queue, self.planner
         if queue.sample.missing:
             return self._blind()
-        if stays := planner.pinned() or planner.problem:
+        if stays := planner.setbacks.pinned() or planner.setbacks.problem:
             return stays
         if queue.buffered > max(queue.capacity * queue.sla, queue.depth or 0):
             return (
@@ -199,9 +199,12 @@ class Station:
     def news(self, now: float) -> Decision | None:
         """The decision, if its state is new. States that take turns are told once in a while."""
         state = self._state
-        if state == self._told or now - self._told_at.get(state, -inf) < RETELL:
+        # The first order is news too, or the record would never say where anything went.
+        key = "sending" if state == "moving" and self.plan.orders else state
+        same = key == self._told or (key, self._told) == ("moving", "sending")
+        if same or now - self._told_at.get(key, -inf) < RETELL:
             return None
-        self._told, self._told_at[state] = state, now
+        self._told, self._told_at[key] = key, now
         return self.decision()
 
 

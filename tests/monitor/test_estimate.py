@@ -84,6 +84,14 @@ def test_consumers_that_finish_nothing_have_no_capacity(stale):
     assert (estimator.capacity, estimator.service_rate) == (0, 0)
 
 
+def test_one_hung_consumer_does_not_stall_a_quiet_site():
+    estimator = Estimator(sla=3.0, step=STEP)
+    for tick in range(400):
+        estimator.observe(Sample(depth=0, in_flight=1, consumers=10, served=0), tick * STEP)
+    assert not estimator.stalled
+    assert estimator.safe_capacity > 0
+
+
 def test_a_stale_total_is_not_mistaken_for_stuck_consumers():
     queue = Queue(stale=True)
     for _ in range(120):

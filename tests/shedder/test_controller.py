@@ -27,6 +27,7 @@ class Site:
     served: float = 0
     busy: float = 0
     deepest: float = 0
+    deferred: Sample | None = None
 
     def flow(self):
         most = self.capacity * TICK if self.consumers else 0
@@ -44,15 +45,16 @@ class Site:
                 consumers=self.consumers,
                 served=int(self.served),
                 max_length=self.max_length,
-            )
+            ),
+            deferred=self.deferred,
         )
 
 
 class Fleet:
     def __init__(self, sites, /, rules=RULES, **service):
         self.sites, self.now = sites, 0.0
-        self.orders, self.mute, self.refuse = [], set(), False
-        services = {"orders": Service(**{"sla": 3, "queue": "orders"} | service)}
+        self.orders, self.told, self.mute, self.refuse = [], [], set(), False
+        self.services = services = {"orders": Service(**{"sla": 3, "queue": "orders"} | service)}
         self.agents = {
             name: Controller(Member(name, "main", f"{name}1"), services, rules, {})
             for name in sites
@@ -77,6 +79,7 @@ class Fleet:
         for service in agent.due(self.now):
             agent.sampled(service, self.sites[name].look(), self.now)
         step = agent.step(self.now)
+        self.told += [decision.why for decision in step.decisions]
         for order in step.orders:
             self.orders.append(order)
             self.carry_out(name, order, moved)
@@ -275,3 +278,78 @@ def test_a_peer_that_was_never_reached_is_reported_as_silent():
     fleet.agents["A"].fleet.costs = {"B": 1.0}
     fleet.run(10)
     assert [(a.name, a.labels) for a in fleet.agents["A"].alerts] == [("SiteSilent", {"site": "B"})]
+
+
+def test_max_rate_is_reached_under_a_long_sla():
+    sites = {"A": Site(depth=500_000), "B": Site(load=10)}
+    fleet = Fleet(sites, sla=60, max_rate=20)
+    fleet.run(30)
+    assert fleet.run(60).total() == pytest.approx(20 * 60, rel=0.05)
+
+
+def test_a_service_that_is_removed_and_put_back_does_not_spend_its_old_credit_again():
+    fleet = Fleet({"A": Site(load=400), "B": Site(load=10)})
+    fleet.run(30)
+    for services in {}, fleet.services:
+        fleet.agents["A"].configure(services, RULES, {}, fleet.now)
+    fleet.run(10)
+    assert fleet.sites["B"].deepest <= 100 * 3
+
+
+def test_a_small_ask_is_met_in_full_beside_a_huge_one():
+    sites = {"A": Site(load=130), "B": Site(depth=100_000), "C": Site(load=10)}
+    fleet = Fleet(sites)
+    assert fleet.run(40)["BC"] > 1000
+    assert sites["A"].deepest < 100 * 3
+
+
+def test_a_helper_does_not_take_its_guests_for_a_breach_in_sight():
+    fleet = Fleet({"A": Site(load=50), "B": Site(load=10)})
+    fleet.run(10)
+    fleet.sites["A"].load = 1000
+    for _ in range(40):
+        fleet.run(0.25)
+        assert not [alert for alert in fleet.agents["B"].alerts if alert.labels.get("site") == "B"]
+
+
+def test_a_drain_sends_deferred_requests_only_where_it_says():
+    sites = {"A": Site(consumers=0, deferred=Sample(depth=50)), "B": Site(), "C": Site(consumers=0)}
+    fleet = Fleet(sites, when_late="defer")
+    fleet.agents["A"].direct(False, [Duty(id="1", service="orders", to=("C",))], fleet.now)
+    fleet.run(5)
+    assert not fleet.orders
+
+
+def test_a_drain_is_not_over_while_the_deferred_requests_cannot_be_counted():
+    fleet = Fleet({"A": Site(deferred=Sample(problem="no answer")), "B": Site()}, when_late="defer")
+    duty, agent = Duty(id="1", service="orders"), fleet.agents["A"]
+    agent.direct(False, [duty], fleet.now)
+    fleet.run(2)
+    assert not agent.progress(duty).finished
+    fleet.sites["A"].deferred = Sample(missing=True)
+    fleet.run(1)
+    assert agent.progress(duty).finished
+
+
+def test_a_new_drain_tries_again_after_a_hand_back():
+    fleet = Fleet({"A": Site(depth=100, consumers=0), "B": Site(load=10)})
+    fleet.refuse = {"problem": "the outbox is full", "stuck": True}
+    fleet.run(10)
+    fleet.refuse = False
+    fleet.agents["A"].direct(False, [Duty(id="1", service="orders")], fleet.now)
+    assert fleet.run(5)["AB"] == 100
+
+
+def test_a_refusal_by_our_own_broker_is_not_blamed_on_the_helper():
+    fleet = Fleet({"A": Site(load=150), "B": Site(load=10)})
+    fleet.refuse = {"problem": "access refused"}
+    fleet.run(20)
+    assert fleet.why("A").endswith("requests cannot be taken just now: access refused.")
+
+
+def test_the_record_says_where_requests_went():
+    fleet = Fleet({"A": Site(load=10), "B": Site(load=10)})
+    fleet.run(10)
+    fleet.sites["A"].depth = 400
+    fleet.run(10)
+    assert any("sending" in why and "to B" in why for why in fleet.told)
