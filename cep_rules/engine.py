@@ -9,6 +9,7 @@ from cep_rules.language import Compiler
 from cep_rules.nodes import Moment
 from cep_rules.rules import Rules
 from cep_rules.store import Store
+from cep_rules.table import MAX_SAMPLES
 from cep_rules.windows import Span
 from model.alert import Alert, Pushed
 from model.report import LinkQuality, Report
@@ -50,6 +51,15 @@ class Engine:
     def forget(self, site: str) -> None:
         """The site has left the fleet, and is not missed."""
         self._store.forget(site)
+
+    def problems(self) -> list[str]:
+        overfull = {span for table in set(self._store.tables.values()) for span in table.overfull()}
+        return [
+            f"rule {watch.rule.name}: a window needs more than {MAX_SAMPLES:,} samples in this"
+            " fleet, so it sees only the newest: shorten it"
+            for watch in self._watches
+            if overfull.intersection(watch.spans)
+        ]
 
     def evaluate(self, now: float) -> list[Alert]:
         """Every alert that is firing, about any site."""

@@ -9,6 +9,7 @@ from cep_rules.vector import ABSENT, TRUE, UNKNOWN, Array, Labels, Layout, Vecto
 from cep_rules.windows import Span, Window
 
 UNKNOWN_LIMIT_S = 300.0  # a figure unknown for longer is absent, or its alerts could never end
+MAX_SAMPLES = 2_000_000  # in one window, over all its sites and services
 
 
 class _Block:
@@ -66,8 +67,13 @@ class Table:
         if block.windows:
             # Samples of one instant keep their order.
             block.time = max(now, math.nextafter(block.time, math.inf))
+            most = max(MAX_SAMPLES // len(self._fresh_until), 2)
             for span, window in block.windows.items():
-                window.add(block.time, rows[self._row[span.series]].copy())
+                window.add(block.time, rows[self._row[span.series]].copy(), most)
+
+    def overfull(self) -> set[Span]:
+        blocks = self._blocks.values()
+        return {span for block in blocks for span, window in block.windows.items() if window.cut}
 
     def _place(self, site: str, names: list[str]) -> tuple[_Block, Array]:
         block = self._blocks.setdefault(site, _Block())

@@ -66,6 +66,7 @@ class Window:
     def __init__(self, span: Span, width: int) -> None:
         self._span = span
         self.width = width
+        self.cut = False  # the last row pushed out one that was still due to stay
         self._times: deque[float] = deque()
         self._rows: deque[Array] = deque()
         self._counter = np.full((2, width), np.nan)  # the last sample; the sum of resets
@@ -78,7 +79,7 @@ class Window:
         self._dropped = 0  # rows that have left since the suffixes were made
         self._unfolded = 0
 
-    def add(self, now: float, row: Array) -> None:
+    def add(self, now: float, row: Array, most: int) -> None:
         if self._span.counter:
             last, resets = self._counter
             resets[:] = np.nan_to_num(resets) + np.where(row < last, last, 0.0)
@@ -88,13 +89,19 @@ class Window:
         self._rows.append(row)
         self._unfolded += 1
         self._trim(now)
+        self.cut = len(self._rows) > most
+        while len(self._rows) > most:
+            self._drop_oldest()
 
     def _trim(self, now: float) -> None:
         times, oldest = self._times, now - self._span.seconds
         while times and times[0] < oldest:
-            times.popleft()
-            self._rows.popleft()
-            self._dropped += 1
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        self._times.popleft()
+        self._rows.popleft()
+        self._dropped += 1
 
     def rearrange(self, positions: Array) -> None:
         self._rows = deque(pick(np.array(self._rows), positions, np.nan) if self._rows else ())

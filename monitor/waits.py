@@ -18,9 +18,12 @@ class TellsWaits(Protocol):
 
 
 class ExactWaits:
-    def __init__(self, home: Link, missed: Callable[[str], None]) -> None:
+    def __init__(
+        self, home: Link, missed: Callable[[str], None], changed: Callable[[], None]
+    ) -> None:
         self._home = home
         self._missed = missed
+        self._changed = changed
         self._wanted: dict[str, tuple[str, float]] = {}  # by queue: its service and SLA
         self._failures: dict[str, str] = {}
 
@@ -35,10 +38,18 @@ class ExactWaits:
     def configure(self, services: Mapping[str, Service]) -> None:
         self._wanted = {s.queue: (name, s.sla) for name, s in services.items() if s.exact_waits}
 
+    def as_granted(self, services: Mapping[str, Service]) -> dict[str, Service]:
+        """With exact waits off where they were refused, so that misses are unknown and not 0."""
+        off = {"exact_waits": False}
+        return {
+            name: service.model_copy(update=off) if service.queue in self._failures else service
+            for name, service in services.items()
+        }
+
     async def run(self) -> None:
         watching: dict[str, Broker] = {}  # a watch lasts as long as its connection
         while True:
-            broker = await self._home.up()
+            broker, refused = await self._home.up(), set(self._failures)
             for queue in [queue for queue in self._wanted if watching.get(queue) is not broker]:
                 try:
                     if not isinstance(broker, TellsWaits):
@@ -49,6 +60,8 @@ class ExactWaits:
                 else:
                     watching[queue] = broker
                     self._failures.pop(queue, None)
+            if refused != self._failures.keys():
+                self._changed()
             await asyncio.sleep(EVERY)
 
     def _departed(self, queue: str, wait: float, expired: bool) -> None:

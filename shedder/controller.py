@@ -277,3 +277,7 @@ class Controller:
     @property
     def decisions(self) -> dict[str, Decision]:
         return {name: station.decision() for name, station in self._stations.items()}
+
+    @property
+    def problems(self) -> list[str]:
+        return self._engine.problems()

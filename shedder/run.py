@@ -76,7 +76,7 @@ class Run:
         self.home = Link(settings.broker)
         self._sampler = Sampler(self.home)
         self._echoes = Echoes(self.home, self._echoed)
-        self._waits = ExactWaits(self.home, self._missed)
+        self._waits = ExactWaits(self.home, self._missed, self._apply)
         self.contacts = Contacts(me, self.home, settings, self, rival_spoke)
         self.dispatcher = Dispatcher(
             me,
@@ -153,6 +153,7 @@ class Run:
         problems = [f"no connection to the broker: {self.home.problem}"] * (not self.home.broker)
         held = self.dispatcher.problems().items()
         problems += [f"{service}: {why}" if service else why for service, why in held]
+        problems += self.controller.problems
         return problems + self._sampler.problems + self._waits.problems + self.contacts.problems()
 
     # What jobs and contacts ask of us.
@@ -239,7 +240,8 @@ class Run:
         self.dispatcher.configure(self.services)
         self._waits.configure(self.services)
         costs = {site: peer.cost for site, peer in peers.items()}
-        self.controller.configure(self.services, self._rules, costs, time.monotonic())
+        services = self._waits.as_granted(self.services)
+        self.controller.configure(services, self._rules, costs, time.monotonic())
         self._direct()
 
     def _pause_changed(self) -> None:

@@ -95,3 +95,5 @@ async def test_exact_waits_count_each_late_request(tmp_path):
 async def test_exact_waits_on_another_broker_are_a_named_problem(fleet):
     [a] = await fleet.start("a", service={"exact_waits": True})
     await fleet.until(lambda: any("only ActiveMQ" in each for each in a.fleet().problems))
+    await fleet.reports_pass(a, 2)
+    assert fleet.figures("a").depth == 0 and fleet.figures("a").sla_misses is None
