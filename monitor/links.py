@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -100,7 +100,8 @@ class LinkMeter:
         rtts = [rtt for rtt, _ in link.timings]
         lost = sum(link.gaps)
         return LinkQuality(
-            rtt=median(rtts),
+            # A busy agent or broker only ever adds to an exchange, and jitter tells of that.
+            rtt=min(rtts),
             jitter=fmean([abs(a - b) for a, b in pairwise(rtts)]) if len(rtts) > 1 else None,
             loss=lost / (lost + len(link.gaps)) if link.gaps else None,
             throughput=throughput,

@@ -75,8 +75,12 @@ async def test_a_discovered_site_gets_no_login_that_was_not_assigned_to_it(fleet
     assert not a.fleet().peers[0].connected
 
 
-async def test_the_near_helper_is_measured_as_near_ranks_first_and_fills_first(fleet_on, no_rules):
+@pytest.mark.parametrize("cause", ["drain", "overload"])
+async def test_the_near_helper_is_measured_as_near_ranks_first_and_fills_first(
+    fleet_on, no_rules, cause
+):
     fleet = fleet_on("rabbitmq", "abc")
+    rules = no_rules if cause == "drain" else {}
     with ExitStack() as stack:
         peers = {}
         for site, rtt in ("b", 0.4), ("c", 0.02):
@@ -84,13 +88,14 @@ async def test_the_near_helper_is_measured_as_near_ranks_first_and_fills_first(f
             link = stack.enter_context(Proxy(fleet.access[site].port, rtt))
             peers[site] = fleet.access[site].via(link.port).url
         await fleet.start("b", "c")
-        [a] = await fleet.start("a", peers=peers, **no_rules)
+        [a] = await fleet.start("a", peers=peers, **rules)
         await fleet.meeting(*"abc")
         await fleet.until(lambda: [each.site for each in a.nearest("orders")] == ["c", "b"])
         assert a.nearest("orders")[1].rtt >= 0.2  # only the way out is delayed
 
         await fleet.produce("a", 3)
-        await a.jobs.start(DrainPlan())
+        if cause == "drain":
+            await a.jobs.start(DrainPlan())
         await fleet.all_served()
         assert len(fleet.served("c")) == 3
         await fleet["c"].jobs.start(DrainPlan())
