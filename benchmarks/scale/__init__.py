@@ -1,0 +1,1 @@
+"""One real agent in a large estate: `sites`, `idle` and `features`."""
