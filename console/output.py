@@ -14,6 +14,7 @@ from rich.text import Text
 
 from config import show_duration
 
+LONG_TABLE = 250  # more rows than this go without colour and wrapping, which take far longer
 STYLES = {
     **dict.fromkeys(["ok", "drained", "ended"], "green"),
     **dict.fromkeys(["helping", "scheduled", "idle"], "cyan"),
@@ -53,15 +54,30 @@ def complain(text: str) -> None:
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A column whose name starts with > is aligned right."""
+    if title:
+        say(title, "bold")
+    cells = [list(map(_cell, columns, row)) for row in rows]
+    if len(cells) > LONG_TABLE:
+        _plain_table(columns, cells)
+        return
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for name in columns:
         heading = Text(printable(name.removeprefix(">").upper()))
         grid.add_column(heading, justify="right" if name[:1] == ">" else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_cell, columns, row))
-    if title:
-        say(title, "bold")
+    for row in cells:
+        grid.add_row(*row)
     show(grid)
+
+
+def _plain_table(columns: Sequence[str], cells: list[list[Text]]) -> None:
+    lines = [[printable(name.removeprefix(">").upper()) for name in columns]]
+    lines += [[cell.plain for cell in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligned = (
+        f"{{:{'>' if n[:1] == '>' else '<'}{w}}}" for n, w in zip(columns, widths, strict=True)
+    )
+    layout = "  ".join(aligned)
+    print("\n".join(layout.format(*line).rstrip() for line in lines))
 
 
 def listing(
