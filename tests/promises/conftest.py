@@ -8,7 +8,7 @@ import pytest
 
 from shedder.jobs import DrainPlan
 from simulations.servers.activemq import ActiveMQ
-from tests.brokers.activemq.jms import jms_client
+from tests.brokers.activemq.conftest import java, jms  # noqa: F401
 from tests.promises.clients import Rabbit, Stomp
 from tests.shedder.fleet import Fleet
 
@@ -32,10 +32,10 @@ class Sites(Fleet):
         await self.client(site)
         return access.server
 
-    async def idle_consumers(self, jms, server, count):
+    async def idle_consumers(self, client, server, count):
         """They never ask for a message, so the site has room and keeps what it is sent."""
         for _ in range(count):
-            await jms.subscribe(server, f"{self.queue}?consumer.prefetchSize=0")
+            await client.subscribe(server, f"{self.queue}?consumer.prefetchSize=0")
 
     def stomp(self, server):
         return self.stack.enter_context(closing(Stomp(server)))
@@ -86,18 +86,6 @@ def kind(request):
 def activemqs(activemq_server):
     with ActiveMQ() as second:
         yield activemq_server, second
-
-
-@pytest.fixture(scope="package")
-def java():
-    with jms_client() as client:
-        yield client
-
-
-@pytest.fixture
-def jms(java):
-    yield java
-    java.disconnect()
 
 
 @pytest.fixture

@@ -64,11 +64,11 @@ async def test_groups_stay_at_home_in_order_and_the_status_says_so(sites, on, jm
 @pytest.mark.parametrize("wires", [("openwire", "stomp"), ("stomp", "openwire")], ids="-to-".join)
 async def test_between_tcp_and_stomp_sites_only_what_stays_intact_moves(sites, on, jms, wires):
     a, b = await on(*wires)
-    sent = await jms.send(a, sites.queue, ["text", "bytes", "headers", "map", "number"])
+    sent = await jms.send(a, sites.queue, ["text", "bytes", "headers", "map", "stream"])
     await sites.run(replies="ignore")
     assert_unchanged(sent[:3], await jms.receive(b, sites.queue, 3))
     helper = sites.stomp(b).serve(sites.queue)
-    await sites.says("a", "tcp://" if wires[0] == "stomp" else "would change its type")
+    await sites.says("a", "tcp://" if wires[0] == "stomp" else "neither text nor bytes")
     await sites.reports_pass(sites["a"], 12)
     await sites.stop("a")
     stayed = await jms.receive(a, sites.queue, 2)
