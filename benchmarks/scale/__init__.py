@@ -1,1 +1,1 @@
-"""One real agent in a large estate: `sites`, `idle` and `features`."""
+"""Real agents in a large estate: `sites`, `idle`, `features` and `links`."""
