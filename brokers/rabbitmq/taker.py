@@ -99,7 +99,7 @@ class Taken:
         self._unsettled: set[int] = set()  # places in `_held`
         self._gets = 0  # the first so many came by basic.get, the rest by consuming
         self._subscriptions: list[range] = []
-        self._quorum = False
+        self._quorum = self._marked = False
         self._counted = (0, 0, 0)  # our part in the footprint
         self._used = False
         channel.on_end = lambda _: self._lost()
@@ -143,6 +143,8 @@ class Taken:
             self._unsettled = set(range(len(self._deliveries)))
             self._account()
         await self._read(dead)
+        if self._quorum and self._returns:
+            self._marked = await self._taker.wear.holding(queue, max(self._returns))
         # Large bodies behind small ones take a wave by surprise. Those go back with the batch.
         totals = list(accumulate(len(delivery.body) for delivery in self._deliveries))
         surprised = totals and totals[-1] > 2 * max_bytes
@@ -237,6 +239,8 @@ class Taken:
         if not self._unsettled:
             self._taker.batches.discard(self)
             self._taker.release(self._channel)
+            if self._marked:
+                await wear.let_go(self._queue)
         elif not self.retrying:
             self.retrying = asyncio.create_task(self._retry())
 

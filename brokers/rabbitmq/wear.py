@@ -3,6 +3,7 @@
 The queue counts every return, and past the limit it dead-letters the request or drops it. So a
 request that has used half its limit is not returned: a copy goes to the tail. One that cannot be
 copied is returned, and a marker queue then stops every run from taking, until the queue empties.
+A crash returns a request too, so the marker also stands for as long as we hold a worn one.
 """
 
 import time
@@ -50,6 +51,19 @@ class Wear:
                 f"a request in {queue} cannot move, and taking it again could drop it at the "
                 f"delivery limit; taking resumes when {queue} empties or {marker(queue)} is deleted"
             )
+
+    async def holding(self, queue: str, returns: int) -> bool:
+        """Whether the marker now stands for a request with so many returns, until `let_go`."""
+        if self.worn(queue, returns):
+            with suppress(BrokerError):  # failing the take would return it once more
+                await self._queues.create(marker(queue))
+                return True
+        return False
+
+    async def let_go(self, queue: str) -> None:
+        if not self._marked.get(queue):
+            with suppress(BrokerError):
+                await self._queues.delete(marker(queue))
 
     async def emptied(self, queue: str) -> None:
         if self._marked.get(queue) or self._management.known(marker(queue)):

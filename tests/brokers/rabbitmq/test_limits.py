@@ -85,6 +85,29 @@ async def test_taking_stops_across_runs_when_a_pinned_request_is_worn(app):
     assert [r.body for r in (await broker.take(queue, 1, PLENTY)).requests] == [b"next"]
 
 
+async def test_a_crash_loop_stops_taking_before_the_delivery_limit(app):
+    queue = app.queue("quorum", delivery_limit=4)
+    app.send(queue, b"fatal")
+    with pytest.raises(Refused, match="delivery limit"):
+        for _ in range(5):
+            await app.holds(queue, 1)
+            broker = await app.agent()
+            await broker.take(queue, 1, PLENTY)
+            broker._abort("killed")
+    assert app.get(queue)[2] == b"fatal"
+
+
+async def test_a_request_that_consumers_have_worn_moves_and_taking_goes_on(app, broker):
+    queue = app.queue("quorum", delivery_limit=2)
+    app.send(queue, b"worn")
+    app.channel.basic_nack(app.channel.basic_get(queue)[0].delivery_tag)
+    await app.holds(queue, 1)
+    app.send(queue, b"next")
+    await (await broker.take(queue, 1, PLENTY)).commit(queue, [])
+    batch = await (await app.agent()).take(queue, 1, PLENTY)
+    assert [request.body for request in batch.requests] == [b"next"]
+
+
 async def test_a_pinned_request_that_others_wore_out_is_parked_and_not_dropped(app, broker):
     queue = app.queue("quorum", delivery_limit=1)
     app.send(queue, b"last chance", user_id="admin")
