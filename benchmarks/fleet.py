@@ -21,6 +21,7 @@ SHEDDER = Path(sys.executable).with_name("shedder")
 class AgentProcess(Server):
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__()
+        self.program: Sequence[str | Path] = [SHEDDER]
         token = secrets.token_hex(16)
         self.http = httpx.Client(
             base_url=f"http://{HOST}:{self.port}",
@@ -40,7 +41,7 @@ class AgentProcess(Server):
         (self.folder / "site.yaml").write_text(yaml.safe_dump(self._settings))
 
     def command(self) -> Sequence[str | Path]:
-        return [SHEDDER, "run", "site.yaml"]
+        return [*self.program, "run", "site.yaml"]
 
     def ready(self) -> bool:
         return super().ready() and self.http.get("/readyz").is_success

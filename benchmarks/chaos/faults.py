@@ -2,8 +2,10 @@
 
 import asyncio
 import random
+import signal
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,6 +14,7 @@ from types import SimpleNamespace
 
 import stomp  # type: ignore[import-untyped]
 
+from benchmarks.chaos import doomed
 from benchmarks.chaos.traffic import AWAY, HOME, QUEUE
 from benchmarks.fleet import AgentProcess, alike, fleet, start_together
 from brokers.connect import connect
@@ -70,6 +73,20 @@ class Sites:
     def kill_agent(self, site: str) -> None:
         self.agents[site].kill()
         self.agents[site].start()
+
+    def kill_at(self, site: str, steps: Sequence[str]) -> None:
+        """One run for each step, each finding what the one before has left."""
+        agent = self.agents[site]
+        usual = agent.program
+        for step in steps:
+            agent.kill()
+            agent.program = [sys.executable, "-P", doomed.__file__, step]
+            agent.launch()
+            assert agent.process
+            if (status := agent.process.wait(START_TIMEOUT)) != -signal.SIGKILL:
+                raise RuntimeError(f"the agent ended with {status} before it was {step}")
+        agent.program = usual
+        self.kill_agent(site)
 
     def freeze_agent(self) -> None:
         process = self.agents[self.random.choice(SITES)].usage

@@ -54,6 +54,20 @@ STAGES = (
         never=("lost", "altered", "unflagged_duplicates"),
     ),
     Stage(
+        "kills at each step",
+        share=0.0,
+        rescue_after=3,
+        faults={
+            "in take": partial(Sites.kill_at, site=HOME, steps=("taken", "half stored")),
+            "in rescue": partial(
+                Sites.kill_at, site=HOME, steps=("stored", "about to rescue", "rescued")
+            ),
+            "in send": partial(Sites.kill_at, site=HOME, steps=("sent", "receipt in hand")),
+            "in admit": partial(Sites.kill_at, site=AWAY, steps=("noted", "published")),
+        },
+        never=("lost", "altered", "unflagged_duplicates"),
+    ),
+    Stage(
         "broker alarms",
         share=0.02,
         rescue_after=3,
