@@ -11,6 +11,7 @@ vars:
   fill: 0.8         # a helper grants what would be served within this, all waits counted
   refill: 0.3       # deferred, expired and replayed requests come home up to this wait
   late: 0.8         # with `when_late: defer`, requests older than this step aside
+  lull: 5           # this long after the last one did, a site still overloaded sends them away
   gone: 0.1         # with no consumers, ask for help at this wait
   gone_keep: 0.3    # and send the requests that have waited longer than this
   stuck: 0.3        # the wait to put up with when consumers serve nothing

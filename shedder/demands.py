@@ -28,6 +28,7 @@ class Demand:
     soon: int = 0  # to ask for besides
     home: bool = False
     away: bool = True
+    spare_only: bool = False  # it must not make a queue at a helper
     sites: tuple[str, ...] = ()
     past_limit: Literal["no", "home", "any"] = "no"
     pick: Pick | None = None
@@ -175,9 +176,12 @@ class Errand:
 
 
 def second_chances(
-    service: Service, queue: Estimator, depths: Mapping[Source, int | None]
+    service: Service, queue: Estimator, depths: Mapping[Source, int | None], lull: bool
 ) -> Iterator[Demand]:
-    """Deferred and expired requests, which move with no alert whenever there is room."""
+    """Deferred and expired requests, which move with no alert whenever there is room.
+
+    `lull` says that no request has had to step aside for a while.
+    """
     if deferred := depths["deferred"]:
         yield Demand(
             purpose="deferred",
@@ -186,8 +190,9 @@ def second_chances(
             reason="overload",
             count=deferred,
             home=True,
-            # They are late already, so they cross the WAN only if home cannot serve at all.
-            away=not queue.capacity,
+            # They are late already, so they cross the WAN only if home has no room in sight.
+            away=not queue.capacity or (lull and (queue.arrival_rate or 0.0) >= queue.capacity),
+            spare_only=bool(queue.capacity),
         )
     if service.dead_letters and (dead := depths["dead_letters"]):
         yield Demand(

@@ -8,6 +8,7 @@ from monitor.estimate import Estimator
 
 class Depths:
     def __init__(self, queue: Estimator) -> None:
+        self.deferred_at = -inf  # when a request last stepped aside
         self._queue = queue
         self._side: dict[Source, int | None] = dict.fromkeys(("dead_letters", "deferred", "parked"))
         self._seen_at: dict[Source, float] = {}
@@ -23,7 +24,8 @@ class Depths:
         elif (depth := self._side[source]) is not None:
             self._side[source] = max(depth - count, 0)
 
-    def deferred(self, count: int) -> None:
+    def deferred(self, count: int, now: float) -> None:
+        self.deferred_at = now
         self._side["deferred"] = (self._side["deferred"] or 0) + count
 
     def latest(self) -> dict[Source, int | None]:

@@ -1,7 +1,7 @@
 """Which peers to ask, and how to split requests among those that granted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from shedder.books import Books
@@ -43,14 +43,17 @@ class Helper:
 
     @property
     def steady(self) -> int:
-        """How many it could take and still keep up with its own producers."""
+        return self.spare(STEADY)
+
+    def spare(self, share: float) -> int:
+        """How many it could serve in `share` of its SLA, and keep up with its own producers."""
         figures = self.offer.figures
         if figures.capacity is None:
             return max(figures.room or 0, self.credit)
         spare = figures.capacity - (figures.arrival_rate or 0.0)
         waiting = (figures.depth or 0) + self.on_way
         most = max(figures.room or 0, self.credit)
-        return max(min(int(spare * STEADY * figures.sla) - waiting, most), 0)
+        return max(min(int(spare * share * figures.sla) - waiting, most), 0)
 
 
 def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float) -> str | None:
@@ -63,6 +66,15 @@ def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float)
     if offer.figures.refusal:
         return offer.figures.refusal
     return None if site in peers.links else "its broker cannot be reached"
+
+
+def idle(helpers: Sequence[Helper], share: float) -> list[Helper]:
+    """Those with time to spare, each limited to what that would serve in `share` of its SLA."""
+    return [
+        replace(helper, credit=min(helper.credit, spare))
+        for helper in helpers
+        if (spare := helper.spare(share))
+    ]
 
 
 def shortlist(helpers: Sequence[Helper], count: int) -> list[Helper]:

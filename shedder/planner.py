@@ -12,19 +12,20 @@ from shedder.books import Books
 from shedder.demands import Demand, Errand, Overload, second_chances
 from shedder.depths import Depths
 from shedder.duty import Duty, Progress
-from shedder.helpers import Helper, shortlist, split, unfit
+from shedder.helpers import Helper, idle, shortlist, split, unfit
 from shedder.peers import Peers
 from shedder.setbacks import Setbacks
 from shedder.throttle import BURST, Throttle
 
 
 class Limits(NamedTuple):
-    """The rule variables that the planner reads, each a share of the SLA."""
+    """The rule variables that the planner reads, each in SLAs."""
 
     keep: float
     fill: float
     refill: float
     late: float
+    lull: float
 
 
 @dataclass
@@ -91,7 +92,7 @@ class Planner:
             if order.to != "deferred" and _rated(order.source, entry.run is not None):
                 self._throttle.spend(-entry.unused)
         elif moved.outcome == "delivered" and order.to == "deferred":
-            self.depths.deferred(moved.count)
+            self.depths.deferred(moved.count, now)
 
     def _demands(self, alerts: Sequence[Alert], limits: Limits, now: float) -> list[Demand]:
         """The most pressing first."""
@@ -107,7 +108,8 @@ class Planner:
             depths["deferred"] = 0  # they go where the drain says, at its rate
         elif overload:
             demands.append(overload)
-        return [*demands, *second_chances(self.service, self.queue, depths)]
+        lull = now - self.depths.deferred_at > limits.lull * self.queue.sla
+        return [*demands, *second_chances(self.service, self.queue, depths, lull)]
 
     def plan(
         self, alerts: Sequence[Alert], halt: str | None, peers: Peers, limits: Limits, now: float
@@ -129,6 +131,8 @@ class Planner:
         asked: dict[str, Helper] = {}
         for demand in demands:
             helpers, refusals, untakeable = self._helpers(demand, peers, now)
+            if demand.spare_only:
+                helpers = [] if plan.unmet else idle(helpers, limits.refill)
             chosen = shortlist(helpers, demand.count + demand.soon)
             if stop := halt or (self.setbacks.pinned() if demand.source == "queue" else None):
                 state, outcome, refusals = "blocked", stop, []

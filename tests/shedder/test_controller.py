@@ -90,7 +90,9 @@ class Fleet:
     def carry_out(self, name, order, moved):
         assert isinstance(order.to, Ticket)
         agent, helper = self.agents[name], order.to.helper
-        count = min(order.count, int(self.sites[name].depth))
+        site = self.sites[name]
+        shelved = order.source == "deferred"
+        count = min(order.count, site.deferred.depth if shelved else int(site.depth))
         event = Moved(
             outcome="taken",
             service="orders",
@@ -102,7 +104,10 @@ class Fleet:
         if self.refuse:
             agent.moved(replace(event, outcome="done", **self.refuse), self.now)
             return
-        self.sites[name].depth -= count
+        if shelved:
+            site.deferred = Sample(depth=site.deferred.depth - count)
+        else:
+            site.depth -= count
         self.sites[helper.site].depth += count
         moved[name + helper.site] += count
         agent.moved(event, self.now)
@@ -353,3 +358,23 @@ def test_the_record_says_where_requests_went():
     fleet.sites["A"].depth = 400
     fleet.run(10)
     assert any("sending" in why and "to B" in why for why in fleet.told)
+
+
+def test_deferred_requests_use_a_helpers_spare_time_while_home_stays_overloaded():
+    sites = {"A": Site(load=130), "B": Site(load=10)}
+    fleet = Fleet(sites, when_late="defer")
+    fleet.run(10)
+    sites["A"].deferred = Sample(depth=600)
+    fleet.run(20)
+    assert sites["A"].deferred.depth == 0
+    assert max(site.deepest for site in sites.values()) < 200
+
+
+def test_a_site_whose_broker_gives_only_depth_and_consumers_still_sheds(monkeypatch):
+    def look(site):
+        return Look(Sample(depth=int(site.depth), consumers=site.consumers))
+
+    monkeypatch.setattr(Site, "look", look)
+    fleet = overloaded()
+    assert fleet.run(30).total() > 100
+    assert max(fleet.sites[name].deepest for name in "BC") < 100 * 3
