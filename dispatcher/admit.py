@@ -26,6 +26,10 @@ class TurnedAway(Exception):
     """Nothing has been published, and nothing will be."""
 
 
+class Unwelcome(Exception):
+    """The same, but over the requests themselves, so it costs them a hop."""
+
+
 @dataclass
 class Noted:
     deadline: float
@@ -98,7 +102,7 @@ class Admitter:
             receipt = await publishing
         except (TurnedAway, BrokerError) as error:
             receipt = self._no(label, "turned_away", error)
-        except (Rejected, StoreError) as error:
+        except (Rejected, StoreError, Unwelcome) as error:
             receipt = self._no(label, "refused", error)
         except Exception as error:
             receipt = self._no(label, "refused", cause(error))
@@ -130,6 +134,9 @@ class Admitter:
             if request.reply_to and (label.relay or WayBack.read(request.reply_to).via):
                 address = relayed(request.reply_to, label.sender, site.me)
                 landed[index] = replace(request, reply_to=address)
+        objection = getattr(site.home.require(), "objection", None)  # only ActiveMQ has any
+        if objection and label.fate == "move" and (why := await objection(queue, landed)):
+            raise Unwelcome(why)
         await self._proxies.provide(queue, landed, may_refuse=True)
         site.home.require()
         if clock() > shipment.deadline:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -35,6 +36,7 @@ class ActiveMQ:
         self._session = session
         self._statistics = Statistics(session)
         self._sources: dict[str, Source] = {}
+        self._publishing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unsent: dict[Answers, int] = {}
         self._refused_topics: dict[str, str] = {}
 
@@ -97,7 +99,7 @@ class ActiveMQ:
     async def publish(self, queue: str, requests: Sequence[Request]) -> None:
         kind, name = addresses.split(queue)
         # Reply addresses come and go, so they share one place in line.
-        turn = self._source(name if kind == "queue" else "").publishing
+        turn = self._publishing.setdefault(name if kind == "queue" else "", asyncio.Lock())
         done = 0
         try:
             async with AsyncExitStack() as stack:
@@ -125,6 +127,15 @@ class ActiveMQ:
             if kind.startswith("temp") and str(refusal).endswith((f": {queue}", "not exist.")):
                 raise NoSuchQueue(f"the reply address {queue} is gone", range(done)) from None
             raise Refused(str(refusal), range(done)) from None
+
+    async def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
+        """Why another site's requests, though they could be stored, are better left there."""
+        if not _ask_replies(requests):
+            return None
+        await self._read(queue)
+        await self._session.consumers(queue)
+        await self._read(queue)  # its answer follows the advisories
+        return self._session.objection(queue, requests)
 
     async def take(
         self, queue: str, limit: int, max_bytes: int, dead_from: str | None = None

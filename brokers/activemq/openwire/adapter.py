@@ -1,11 +1,13 @@
 """The session for `tcp://` and `ssl://`."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
+from brokers import wires
 from brokers.activemq.broker import ActiveMQ
+from brokers.activemq.conventions import BY_MESSAGE_ID
 from brokers.activemq.departures import Departure
 from brokers.activemq.line import Answers, Line, now_ms
 from brokers.activemq.openwire import encode, primitives, wire
@@ -121,6 +123,12 @@ class Session:
             with suppress(Refused):  # without the permission, prefetch stays unknown
                 await self._follow(topic, partial(self._announced, queue))
         return self._consumers[queue].values()
+
+    def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
+        arriving = (wires.convert(request, "openwire") for request in requests)
+        if queue in self._read_over_stomp and any(map(wire.matched_by_id, arriving)):
+            return f"{queue} has STOMP consumers, and one cannot go there: {BY_MESSAGE_ID}"
+        return None
 
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
         def receive(advisory: Message) -> None:

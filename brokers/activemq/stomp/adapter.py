@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from xml.etree import ElementTree
@@ -151,6 +151,9 @@ class Session:
     async def consumers(self, queue: str) -> Collection[Consumer]:
         """Unknown: the broker would render advisories as XML for each of our own takes."""
         return ()
+
+    def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
+        return None
 
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
         def receive(headers: Headers, body: bytes) -> None:

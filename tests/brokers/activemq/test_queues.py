@@ -197,3 +197,9 @@ async def test_exact_waits_count_consumers_and_expiry_but_not_our_takes(away, jo
     (late, was_expired), (long, _), (short, _) = waits
     assert [expired for _, expired in waits] == [was_expired, False, False] and was_expired
     assert 0.05 <= late < 60 and 3600 <= long < 3660 and short < 60
+
+
+async def test_nothing_is_kept_for_each_address_that_a_reply_went_to(home, join, queue, wire):
+    broker = await join(home, wire, queue)
+    await broker.publish(queue, numbered(1))
+    assert not broker._sources and not broker._publishing
