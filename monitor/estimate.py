@@ -47,7 +47,7 @@ class Estimator:
         self.served = 0.0  # a running total; modelled where the broker's is stale
         self.taking = False  # set by the planner while an order is open
         self._capacity = Capacity()
-        self._arrivals, self._service = Rate(), Rate()
+        self._arrivals, self._surge, self._service = Rate(), Rate(), Rate()
         self._expiries, self._redeliveries = Rate(), Rate()
         self._guests = Guests()
         self._level: Level | None = None
@@ -111,6 +111,7 @@ class Estimator:
         self.served += served
         self.ages.update(level.at - elapsed / 2, joined, sample.depth or 0)
 
+        self._surge.add(joined - added, elapsed, exp(-elapsed / self.step))
         keep = exp(-elapsed / (8 * self.step))
         self._arrivals.add(joined - added, elapsed, keep)
         self._service.add(served, elapsed, keep)
@@ -214,6 +215,11 @@ class Estimator:
     @property
     def arrival_rate(self) -> float | None:
         return None if self.depth is None else self._arrivals.value
+
+    @property
+    def surge(self) -> float:
+        """The arrival rate, or that of the last look or two where it is higher."""
+        return max(self._arrivals.value or 0.0, self._surge.value or 0.0)
 
     @property
     def service_rate(self) -> float | None:

@@ -166,8 +166,11 @@ class Controller:
             first = not (old and old.ask and self.me.site in old.ask.helpers)
             if first or (old and old.spends != new.spends and station.figures.room):
                 return True
-        mine = any(grant.run == self.me.run for grant in new.grants)
-        return mine and station.plan.unmet and (old is None or old.grants != new.grants)
+        grant, before = (
+            next((g for g in figures.grants if g.run == self.me.run), None) if figures else None
+            for figures in (new, old)
+        )
+        return grant is not None and (before is None or (station.plan.unmet and grant != before))
 
     def moved(self, moved: Moved, now: float) -> None:
         station = self._stations.get(moved.service)
@@ -193,7 +196,8 @@ class Controller:
         early = [name for name, at in self._early.items() if at <= now]
         if now < self._report_at:
             return early
-        soon = now + self.every / 2
+        # Those that cannot wait for the next report.
+        soon = now + self.every - SOONEST
         return [
             name
             for name, station in self._stations.items()

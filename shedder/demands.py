@@ -72,7 +72,7 @@ class Overload:
             return queue.older_than(seconds, now)
 
         excess = max((beyond(a.keep) for a in alerts if a.keep is not None), default=-inf)
-        growth = max(arrivals - queue.capacity, 0.0)
+        growth = max(queue.surge - queue.capacity, 0.0)
         if self._start:
             since, first = self._start
             left = max(1 - (now - since) / (SQUEEZE * queue.sla), 0.0)

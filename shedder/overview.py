@@ -62,11 +62,15 @@ class Overview:
         rtts = {site: link.rtt for site, link in self._controller.fleet.links.items()}
         return nearest(sites, rtts | {here: 0.0})
 
-    def progress(self, duty: Duty, services: Mapping[str, Service]) -> Progress:
+    def progress(
+        self, duty: Duty, services: Mapping[str, Service], outbox: Mapping[str, int]
+    ) -> Progress:
         """An empty queue is not drained while every site that it may go to is draining too."""
         progress, service = self._controller.progress(duty), services.get(duty.service)
         if duty.reason != "drain" or not progress.finished or service is None:
             return progress
+        if left := outbox.get(duty.service):  # by an earlier run, so the controller never saw them
+            return replace(progress, finished=False, remaining=left)
         now, draining = time.monotonic(), []
         for (site, _), heard in self._controller.fleet.heard.items():
             there = heard.services.get(duty.service)

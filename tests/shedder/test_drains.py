@@ -1,9 +1,11 @@
 import time
+from collections import Counter
 
 import pytest
 
 from brokers import memory
 from brokers.port import BrokerError
+from dispatcher import Dispatcher
 from shedder.jobs import DrainPlan
 from shedder.views import Conflict, Invalid
 
@@ -144,3 +146,15 @@ async def test_empty_sites_that_drain_into_each_other_are_not_drained(fleet):
     assert a.jobs.get(mine.id).state == "blocked"
     await b.jobs.cancel(theirs.id)
     await fleet.until(state_of(a, mine, "drained"))
+
+
+async def test_parcels_that_an_earlier_run_left_keep_a_drain_from_being_drained(fleet, monkeypatch):
+    await fleet.consume("b")
+    a, _ = await fleet.start("a", "b")
+    left = Counter(orders=7)
+    monkeypatch.setattr(Dispatcher, "outbox", lambda _: left)
+    job = await a.jobs.start(DrainPlan())
+    await fleet.until(lambda: a.jobs.get(job.id).remaining == 7)
+    assert a.jobs.get(job.id).state == "draining"
+    left.clear()
+    await fleet.until(state_of(a, job, "drained"))
