@@ -16,6 +16,8 @@ from simulations.wan import Wan
 
 KINDS = ("rabbitmq", "activemq", "openwire")
 PLUGINS = ("rabbitmq_shovel", "rabbitmq_federation")
+# Nothing expires here, and the sweep can swap pages of a queue under any consumer.
+NO_SWEEP = '<policyEntry queue=">" expireMessagesPeriod="0"/>'
 
 
 def portable(access: Access) -> Access:
@@ -65,7 +67,7 @@ class Estate(ExitStack):
             self._node = self.enter_context(RabbitMQ(PLUGINS))
         else:
             for site in sites:
-                self._servers[site] = ActiveMQ(site, extra=UNSYNCED)
+                self._servers[site] = ActiveMQ(site, policies=NO_SWEEP, extra=UNSYNCED)
                 self.callback(self._servers[site].close)
 
     def lane(

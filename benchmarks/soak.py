@@ -23,8 +23,7 @@ TURN = 20  # seconds for which each site in turn has the spike
 LOOK_EVERY = 5.0
 LOOKS_PER_RESET = 9
 # How far the last quarter of the run may be above the second, which is past the warm-up.
-# A connection or two come and go with each scrape and each reset.
-ALLOWED = {"memory_mb": 3.0, "threads": 1, "connections": 2, "files": 2}
+ALLOWED = {"memory_mb": 3.0, "threads": 1, "connections": 1, "files": 1}
 
 
 class Usage(Struct, frozen=True, kw_only=True):
