@@ -8,7 +8,7 @@ from msgspec import Struct
 from config import show_duration
 from model import Alert, ServiceReport
 from shedder.agent import Agent
-from shedder.history import Decided, Fired, Past, Point
+from shedder.records.history import Decided, Fired, Past, Point
 
 _LOOK_BACK = 3600.0
 _LATEST = 5

@@ -1,1 +1,1 @@
-"""Asks, grants, throttles, drains and state; the pure step; the agent that wires the loop."""
+"""One site's agent. `run.py` wires the brokers and the records to the deciding code."""

@@ -13,14 +13,14 @@ from config import Service, Settings
 from dispatcher import Refusals
 from model import Alert, Decision, Member, Pushed
 from shedder import shelves
-from shedder.audit import Audit
-from shedder.history import Past
 from shedder.jobs import DrainPlan, Jobs
 from shedder.lease import Lease, Terms
-from shedder.ledger import Entry, Reconciliation
 from shedder.outlook import Outlook
 from shedder.overview import check_service
-from shedder.records import Records
+from shedder.records.audit import Audit
+from shedder.records.history import Past
+from shedder.records.ledger import Entry, Reconciliation
+from shedder.records.writer import Records
 from shedder.reloading import Reloader
 from shedder.run import Run, Streams
 from shedder.state import StateError, open_store

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from config import show_duration
 from model import Pick
-from shedder.duty import Duty, Progress
+from shedder.deciding.duty import Duty, Progress
 
 State = Literal["scheduled", "draining", "replaying", "blocked", "drained", "ended", "cancelled"]
 

@@ -8,11 +8,11 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from config import Service, did_you_mean, show_duration
-from shedder.audit import Audit
-from shedder.duty import Duty, Progress
+from shedder.deciding.duty import Duty, Progress
 from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, in_words, timed, window
 from shedder.overview import check_service
-from shedder.records import Records
+from shedder.records.audit import Audit
+from shedder.records.writer import Records
 from shedder.views import Conflict, Invalid, NotFound
 
 __all__ = ["DrainPlan", "Job", "Jobs", "ReplayPlan"]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from shedder.controller import Controller, Step
+from shedder.deciding.controller import Controller, Step
 
 SAMPLE_PATIENCE = 0.2  # then the step goes ahead, so that a hanging broker stops no report
 SHORTEST_REST = 0.002

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from config import Service, did_you_mean
 from model import Alert, Moved, Report
-from shedder.controller import Controller
-from shedder.duty import Duty, Progress
+from shedder.deciding.controller import Controller
+from shedder.deciding.duty import Duty, Progress
 from shedder.job import DrainPlan
 from shedder.outlook import Outlook, nearest, open_sites, outlook
 from shedder.views import AgentView, Invalid, Nearby

@@ -13,7 +13,7 @@ from reactivex import Subject
 from cep_rules import Rules, load_rules
 from config import ConfigError, Settings, load_settings
 from dispatcher import IdentityError
-from shedder.audit import Audit
+from shedder.records.audit import Audit
 from shedder.views import Reloaded
 
 log = logging.getLogger(__name__)

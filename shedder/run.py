@@ -23,18 +23,18 @@ from monitor.echo import Echoes
 from monitor.sampler import Sampler
 from monitor.waits import ExactWaits
 from shedder import shelves
-from shedder.audit import Audit
-from shedder.contacts import Contacts
-from shedder.controller import Controller, Duty, Look, Step
-from shedder.discovery import Discovery
+from shedder.deciding.controller import Controller, Duty, Look, Step
+from shedder.fleet.contacts import Contacts
+from shedder.fleet.discovery import Discovery
+from shedder.fleet.pausing import Pausing
+from shedder.fleet.reconciling import Reconciler
 from shedder.jobs import Jobs, ReplayPlan
-from shedder.ledger import Ledger
 from shedder.loop import Loop
 from shedder.overview import Overview, check_service
-from shedder.pausing import Pausing
-from shedder.reconciling import Reconciler
-from shedder.recorder import Recorder
-from shedder.records import Records
+from shedder.records.audit import Audit
+from shedder.records.ledger import Ledger
+from shedder.records.recorder import Recorder
+from shedder.records.writer import Records
 from shedder.views import Invalid
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from itertools import product
 import msgspec
 
 from benchmarks.scale.crowd import HOME
-from shedder import history, upkeep
-from shedder.history import CHUNK, HOUR, Decided, Fired, Point
-from shedder.ledger import DAY, Entry, day_of
-from shedder.recorder import BUDGET
-from shedder.records import LEDGER
+from shedder.records import history, upkeep
+from shedder.records.history import CHUNK, HOUR, Decided, Fired, Point
+from shedder.records.ledger import DAY, Entry, day_of
+from shedder.records.recorder import BUDGET
+from shedder.records.writer import LEDGER
 from shedder.state import Store
 from shedder.state.store import time_key
 

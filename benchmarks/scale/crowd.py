@@ -14,7 +14,7 @@ from dispatcher.post import StampedReport
 from dispatcher.seal import Recipient, Sealer, read_header
 from model import Member, Report, ServiceReport, names
 from monitor.links import LinkMeter
-from shedder.station import period
+from shedder.deciding.station import period
 
 HOME = "home"
 

@@ -35,8 +35,8 @@ from brokers import wires
 from brokers.port import Broker
 from console.output import say, table
 from model import names
-from shedder.history import HOUR
-from shedder.ledger import DAY
+from shedder.records.history import HOUR
+from shedder.records.ledger import DAY
 from shedder.state import open_store
 from simulations.servers import Access, brokers_for
 

@@ -15,9 +15,9 @@ from console.overview import Overview, overview
 from console.why import Explanation, explain
 from dispatcher.refusals import Refusal
 from model import Alert
-from shedder.history import Decided, Point
 from shedder.jobs import Job
-from shedder.ledger import Entry, Reconciliation
+from shedder.records.history import Decided, Point
+from shedder.records.ledger import Entry, Reconciliation
 from shedder.views import Change, Invalid, Listing, Nearby
 
 routes = Routes()

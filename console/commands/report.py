@@ -6,7 +6,7 @@ import msgspec
 from config import load_settings
 from console.options import SITE_FILE, Config, JsonFlag, Since, past_time
 from console.output import Failure, print_json, progress_bar, say, table
-from shedder.history import Past
+from shedder.records.history import Past
 from shedder.state import StateError, open_store
 from simulations.history import verdict
 from simulations.tables import verdict_notes, verdict_table

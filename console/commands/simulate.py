@@ -114,7 +114,7 @@ def _swept(scenarios: list["Scenario"], sweep: str) -> dict[str, list["Scenario"
 
 def _recorded(path: Path, since: float) -> tuple[str, list["Scenario"]]:
     from config import load_settings
-    from shedder.history import Past
+    from shedder.records.history import Past
     from shedder.state import StateError, open_store
     from simulations.history.episodes import find
     from simulations.history.replays import replays

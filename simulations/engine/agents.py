@@ -8,8 +8,8 @@ from reactivex.subject import Subject
 
 from cep_rules import load_rules
 from model import BrokerHealth, LinkQuality, Member, Moved, Report
-from shedder.controller import Controller, Step
-from shedder.duty import Duty
+from shedder.deciding.controller import Controller, Step
+from shedder.deciding.duty import Duty
 from simulations.engine.broker import Broker
 from simulations.engine.mover import Mover
 from simulations.engine.world import HEAD_START, Decided, World

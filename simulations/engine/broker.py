@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from model import Member, Order, Sample, Source
-from shedder.controller import Look
+from shedder.deciding.controller import Look
 from simulations.engine.figures import LARGE_TAKE, FreshFigures, StaleFigures
 from simulations.engine.queues import Item
 from simulations.engine.world import World

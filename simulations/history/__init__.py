@@ -6,7 +6,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from config import Settings
-from shedder.history import Past
+from shedder.records.history import Past
 from simulations.history.episodes import Episode, find
 from simulations.history.replays import Stretch, replays
 from simulations.scenario import Scenario

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from shedder.history import Fired, Past, Point
+from shedder.records.history import Fired, Past, Point
 
 
 @dataclass

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from config import Service, Settings
 from config.services import resolve
-from shedder.history import CHUNK, Past, Point, margin
+from shedder.records.history import CHUNK, Past, Point, margin
 from simulations.history.episodes import Episode
 from simulations.scenario import Scenario
 

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from cep_rules import load_rules
-from shedder.records import Records
+from shedder.records.writer import Records
 from shedder.state import open_store
 from simulations.servers import brokers_for
 from simulations.servers.redis import Redis

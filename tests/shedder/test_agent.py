@@ -122,7 +122,7 @@ async def test_a_pushed_value_reaches_the_rules_only_if_it_is_declared(fleet):
 async def test_a_clock_five_minutes_ahead_is_shown_and_does_not_stop_shedding(fleet, monkeypatch):
     ahead = ContextVar("ahead", default=0)
     wall = SimpleNamespace(monotonic=time.monotonic, time=lambda: time.time() + ahead.get())
-    monkeypatch.setattr("shedder.contacts.time", wall)
+    monkeypatch.setattr("shedder.fleet.contacts.time", wall)
     await fleet.consume("b", count=4)
     # The memory broker would call b's handlers in the sender's context.
     listen = memory.Connection.listen

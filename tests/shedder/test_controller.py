@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cep_rules import load_rules
 from config import Service
 from model import BrokerHealth, LinkQuality, Member, Moved, Sample, Ticket
-from shedder.controller import Controller, Duty, Look
+from shedder.deciding.controller import Controller, Duty, Look
 
 TICK = 0.05
 RULES = load_rules(None)

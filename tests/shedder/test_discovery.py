@@ -3,8 +3,8 @@ import pytest
 
 from config import Settings
 from model import Member
-from shedder.discovery import Announcement, Announcements, Discovery
-from shedder.notes import Notes
+from shedder.fleet.discovery import Announcement, Announcements, Discovery
+from shedder.fleet.notes import Notes
 from tests.shedder.fleet import KEY
 
 pytestmark = pytest.mark.fleet

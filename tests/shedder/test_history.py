@@ -1,12 +1,12 @@
 import pytest
 
 from model import Alert, Ask, Decision, Member, Report, ServiceReport
-from shedder import upkeep
-from shedder.audit import AUDIT
-from shedder.history import HOUR, Past
-from shedder.ledger import DAY, day_of
-from shedder.recorder import BUDGET, Recorder
-from shedder.records import LEDGER
+from shedder.records import upkeep
+from shedder.records.audit import AUDIT
+from shedder.records.history import HOUR, Past
+from shedder.records.ledger import DAY, day_of
+from shedder.records.recorder import BUDGET, Recorder
+from shedder.records.writer import LEDGER
 from shedder.state.store import time_key
 
 T = 1_800_000_000.0

@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from shedder.duty import Progress
+from shedder.deciding.duty import Progress
 from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, in_words, timed
 
 EMPTY = Progress(remaining=0, finished=True)

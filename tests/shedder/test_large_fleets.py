@@ -59,7 +59,7 @@ async def test_a_departed_site_ages_out(fleet, monkeypatch):
     await fleet.stop("b")
     assert a.fleet().peers
     monkeypatch.setattr("monitor.links.RECENT", 0.2)
-    monkeypatch.setattr("shedder.discovery.DEPART_AFTER", 0.2)
+    monkeypatch.setattr("shedder.fleet.discovery.DEPART_AFTER", 0.2)
     await fleet.until(lambda: not a.fleet().peers)
     assert [view.report.member for view in a.fleet().agents] == [a.me]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from model import Member, Moved
-from shedder.ledger import Entry, Ledger, compare
+from shedder.records.ledger import Entry, Ledger, compare
 
 MIDNIGHT = 1_800_057_600.0  # the start of 2027-01-16
 ACCOUNT = "2027-01-15", "a", "b", "orders"

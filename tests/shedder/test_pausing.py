@@ -1,9 +1,9 @@
 import pytest
 
 from model import Member
-from shedder.audit import Audit
-from shedder.notes import Notes
-from shedder.pausing import Pausing
+from shedder.fleet.notes import Notes
+from shedder.fleet.pausing import Pausing
+from shedder.records.audit import Audit
 
 
 class Network:

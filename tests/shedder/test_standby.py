@@ -5,7 +5,7 @@ import pytest
 
 from shedder.jobs import DrainPlan
 from shedder.lease import Terms
-from shedder.records import Records
+from shedder.records.writer import Records
 from shedder.state import open_store, stored_token
 from shedder.views import Unavailable
 from simulations.proxy import Proxy

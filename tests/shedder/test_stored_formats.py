@@ -20,7 +20,7 @@ def restore(fleet, change=""):
 
 
 async def test_an_agent_takes_up_the_sample(fleet, monkeypatch):
-    monkeypatch.setattr("shedder.upkeep.drop_old", lambda *_: None)  # however old it gets
+    monkeypatch.setattr("shedder.records.upkeep.drop_old", lambda *_: None)  # however old it gets
     a = restore(fleet)
     await fleet.until(lambda: a.ready)
     assert a.token == "sample-token-of-no-use"

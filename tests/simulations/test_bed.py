@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from model import Ticket
-from shedder.controller import Controller
+from shedder.deciding.controller import Controller
 from simulations.engine.agents import Agents
 from simulations.engine.world import World
 from simulations.scenario import load_scenario

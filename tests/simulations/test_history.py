@@ -9,9 +9,9 @@ import pytest
 from config import load_settings
 from console.commands.simulate import simulate as command
 from console.output import Failure
-from shedder.history import Past
-from shedder.recorder import Recorder
-from shedder.records import Records
+from shedder.records.history import Past
+from shedder.records.recorder import Recorder
+from shedder.records.writer import Records
 from shedder.state import open_store
 from simulations.engine.agents import Agents
 from simulations.engine.world import World

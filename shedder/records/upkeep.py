@@ -7,11 +7,11 @@ from math import ceil
 
 from msgspec.structs import replace
 
-from shedder import history
-from shedder.audit import AUDIT
-from shedder.history import CHUNK, HOUR, TROUBLES, UNTHINNED, Past, Point, points_of
-from shedder.ledger import KEPT, day_of
-from shedder.records import LEDGER
+from shedder.records import history
+from shedder.records.audit import AUDIT
+from shedder.records.history import CHUNK, HOUR, TROUBLES, UNTHINNED, Past, Point, points_of
+from shedder.records.ledger import KEPT, day_of
+from shedder.records.writer import LEDGER
 from shedder.state import Store
 from shedder.state.store import time_key
 

@@ -12,9 +12,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from model import Member
-from shedder.audit import Audit
-from shedder.notes import Notes
-from shedder.records import Records
+from shedder.fleet.notes import Notes
+from shedder.records.audit import Audit
+from shedder.records.writer import Records
 from shedder.views import Pause
 
 PAUSES = "pauses"

@@ -7,7 +7,7 @@ from math import inf
 
 from model import Grant, Member
 from monitor.estimate import Estimator
-from shedder.peers import Offer
+from shedder.deciding.peers import Offer
 
 # A queue this long, in SLAs, keeps consumers busy between parcels. Any site with time to spare
 # offers it; the rest of its room is offered in full once this share of its capacity is spare.

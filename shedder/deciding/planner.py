@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple
 from config.settings import Service
 from model import Alert, Ask, Member, Moved, Order, Source, Spend, Ticket
 from monitor.estimate import Estimator
-from shedder import grants
-from shedder.books import Books
-from shedder.demands import Demand, Errand, Overload, second_chances
-from shedder.depths import Depths
-from shedder.duty import Duty, Progress
-from shedder.helpers import Helper, idle, shortlist, split, unfit
-from shedder.peers import Peers
-from shedder.setbacks import Setbacks
-from shedder.throttle import BURST, Throttle
+from shedder.deciding import grants
+from shedder.deciding.books import Books
+from shedder.deciding.demands import Demand, Errand, Overload, second_chances
+from shedder.deciding.depths import Depths
+from shedder.deciding.duty import Duty, Progress
+from shedder.deciding.helpers import Helper, idle, shortlist, split, unfit
+from shedder.deciding.peers import Peers
+from shedder.deciding.setbacks import Setbacks
+from shedder.deciding.throttle import BURST, Throttle
 
 
 class Limits(NamedTuple):

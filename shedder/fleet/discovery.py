@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 from config import Name
 from config.settings import Peer, Settings
 from model import Member
-from shedder.notes import Notes
-from shedder.records import Records
+from shedder.fleet.notes import Notes
+from shedder.records.writer import Records
 
 log = logging.getLogger(__name__)
 

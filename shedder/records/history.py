@@ -8,7 +8,7 @@ import zstandard
 from msgspec import Struct
 
 from model import Action
-from shedder.records import decoded
+from shedder.records.writer import decoded
 from shedder.state import StateError, Store
 from shedder.state.store import LAST, time_key
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 
-from shedder.records import Records
+from shedder.records.writer import Records
 from shedder.state.store import time_key
 from shedder.views import Change
 

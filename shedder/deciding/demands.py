@@ -8,9 +8,9 @@ from typing import Literal
 from config.settings import Service
 from model import Alert, Moved, Pick, Reason, Source
 from monitor.estimate import Estimator
-from shedder.books import Entry
-from shedder.duty import Duty, Progress
-from shedder.throttle import Throttle
+from shedder.deciding.books import Entry
+from shedder.deciding.duty import Duty, Progress
+from shedder.deciding.throttle import Throttle
 
 # Ask for what will be needed this many SLAs from now, so that the grant is there in time.
 LEAD = 0.4

@@ -26,10 +26,10 @@ from model import (
     ServiceReport,
     Wire,
 )
-from shedder.duty import Duty, Progress
-from shedder.peers import Peers, grant_life
-from shedder.planner import Limits
-from shedder.station import SLOWEST, Look, Station
+from shedder.deciding.duty import Duty, Progress
+from shedder.deciding.peers import Peers, grant_life
+from shedder.deciding.planner import Limits
+from shedder.deciding.station import SLOWEST, Look, Station
 
 __all__ = ["Controller", "Duty", "Look", "Progress", "Step"]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from shedder.books import Books
-from shedder.peers import Offer, Peers, grant_life
+from shedder.deciding.books import Books
+from shedder.deciding.peers import Offer, Peers, grant_life
 
 # Helpers within this factor of each other's price share the work, so that none idles.
 SAME_PRICE = 1.3

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from model import Alert, Decision, Report, ServiceReport
-from shedder import upkeep
-from shedder.history import (
+from shedder.records import upkeep
+from shedder.records.history import (
     ALERTS,
     CHUNK,
     FIRING,
@@ -26,7 +26,7 @@ from shedder.history import (
     pack,
     points_of,
 )
-from shedder.records import Records
+from shedder.records.writer import Records
 from shedder.state import StateError
 from shedder.state.store import META, time_key
 

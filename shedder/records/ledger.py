@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from model import Moved
-from shedder.records import LEDGER, Records
+from shedder.records.writer import LEDGER, Records
 from shedder.state.store import LAST
 
 DAY = 86400.0

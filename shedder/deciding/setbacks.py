@@ -4,7 +4,7 @@ from math import inf
 
 from model import Moved, Source
 from monitor.estimate import Estimator
-from shedder.books import Entry
+from shedder.deciding.books import Entry
 
 FIRST_PAUSE = 0.5
 # Pauses grow to the SLA, within these bounds.

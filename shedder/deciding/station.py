@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from config.settings import Service
 from model import Alert, Decision, Echoed, Member, Sample, ServiceReport, Source
 from monitor.estimate import Estimator
-from shedder import grants
-from shedder.peers import Peers
-from shedder.planner import Limits, Plan, Planner
+from shedder.deciding import grants
+from shedder.deciding.peers import Peers
+from shedder.deciding.planner import Limits, Plan, Planner
 
 LOOKS_PER_SLA = 12
 QUICKEST, SLOWEST = 0.1, 5.0

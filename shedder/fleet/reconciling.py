@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from model import Member
-from shedder.ledger import RECONCILED, Entry, Ledger, Reconciliation, compare, day_of
-from shedder.notes import Notes
+from shedder.fleet.notes import Notes
+from shedder.records.ledger import RECONCILED, Entry, Ledger, Reconciliation, compare, day_of
 from shedder.views import Unavailable
 
 PAGE = 1000  # entries in one note

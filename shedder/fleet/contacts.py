@@ -11,7 +11,7 @@ from config.settings import Peer
 from dispatcher import Post
 from model import LinkQuality, Member, Report, Stamp
 from monitor.links import RECENT, LinkMeter
-from shedder.notes import Notes
+from shedder.fleet.notes import Notes
 from shedder.views import PeerView
 
 
