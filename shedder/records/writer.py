@@ -109,7 +109,7 @@ class Records:
         else:
             self.problem = None
             for place, value in rows.items():
-                if self._pending.get(place, b"") is value:
+                if place in self._pending and self._pending[place] is value:
                     del self._pending[place]
         finally:
             self._this_write.set()

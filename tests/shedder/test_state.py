@@ -1,9 +1,11 @@
+import asyncio
 import subprocess
 import sys
 from contextlib import closing
 
 import pytest
 
+from shedder.records.writer import Records
 from shedder.state import StateError, open_store, stored_token
 from shedder.state.store import META, Unreachable
 from simulations.servers.base import free_port
@@ -80,3 +82,14 @@ def test_an_absent_redis_is_named_without_its_password():
     with pytest.raises(Unreachable, match=r"127\.0\.0\.1") as raised:
         stored_token(f"redis://:hunter2@127.0.0.1:{free_port()}", "a", "main")
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_takeover_in_the_middle_of_a_write_crashes_nothing(tmp_path):
+    with closing(open_store(tmp_path, "a", "main")) as store:
+        records = Records(store, "owner")
+        records.put("services", "orders", b"")
+        writing = asyncio.create_task(records.close())
+        await asyncio.sleep(0)
+        records.disown()
+        await writing
+        assert records.problem is None
