@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
@@ -121,7 +122,9 @@ class Reloader:
         return [file for file in (self._path, self._wanted.rules) if file]
 
     def _folders(self) -> set[Path]:
-        return {each.parent for file in self._files() for each in (file.absolute(), file.resolve())}
+        """One that is missing for now cannot be watched, so its nearest ancestor stands in."""
+        paths = (each for file in self._files() for each in (file.absolute(), file.resolve()))
+        return {next(filter(os.path.isdir, path.parents)) for path in paths}
 
     def _read_files(self) -> dict[Path, bytes | None]:
         contents: dict[Path, bytes | None] = dict.fromkeys(self._files())

@@ -58,3 +58,21 @@ async def test_peers_come_and_go_and_keys_rotate(fleet):
     fleet.write("a", peers=[], fleet_key=new)
     await a.reload()
     assert [view.report.member for view in a.fleet().agents] == [a.me]
+
+
+async def test_saves_are_still_noticed_after_a_link_has_dangled(fleet):
+    first, second = (fleet.folder / release / "rules.yaml" for release in "12")
+    first.parent.mkdir()
+    first.write_text(RULES)
+    link = fleet.folder / "rules.yaml"
+    link.symlink_to(first)
+    [a] = await fleet.start("a", rules="rules.yaml")
+    reloads = collect(a.reloads)
+
+    link.unlink()
+    link.symlink_to(second)
+    await fleet.until(lambda: reloads and reloads[-1].error)
+    await fleet.reports_pass(a, 2)
+    second.parent.mkdir()
+    second.write_text(RULES + "- {alert: New, expr: sla > 1}\n")
+    await fleet.until(lambda: "New" in firing(a), 10)
