@@ -46,6 +46,7 @@ class Discovery:
         self._notes = notes
         self._changed = changed
         self._since = time.time()
+        self._renewed_at = time.monotonic()
         self._latest: dict[str, Announcement] = {}  # outlives `found`, so that replays add nothing
         self._seen_at: dict[str, float] = {}
         self._newcomers: set[str] = set()  # asked to be introduced, and may not have heard us yet
@@ -89,8 +90,14 @@ class Discovery:
                 if self.found.pop(site, None):
                     log.info("forgot site %s, which has stopped reporting", site)
                     self._changed()
-        for site in self.peers.keys() - set(heard):
-            self.greet(site)
+        # Hearsay must be later than what was forgotten. Without renewals, two sites that aged
+        # each other out in an outage could never be introduced again.
+        renew = now - self._renewed_at >= DEPART_AFTER
+        if renew:
+            self._renewed_at, self._since = now, max(time.time(), self._since)
+        for site in self.peers:
+            if renew or site not in heard:
+                self.greet(site)
 
     def _received(self, sender: Member, note: Announcements) -> None:
         news = [each for each in note.sites if self._is_news(each, sender) and self._learn(each)]
@@ -113,7 +120,10 @@ class Discovery:
         if each.at < self._own_word_at.get(each.site, 0.0):
             return False
         self._own_word_at[each.site] = each.at
-        return not (present and known and known.urls == each.urls)
+        if present and known and known.urls == each.urls:
+            self._latest[each.site] = each
+            return False
+        return True
 
     def _roster(self, site: str) -> tuple[Announcement, ...]:
         return tuple(self._latest[other] for other in self._seen_at if other != site)
@@ -129,7 +139,7 @@ class Discovery:
         except ValueError:
             log.warning("ignored an announcement of %r, whose name or address is not valid", site)
             return False
-        if site not in self.peers:
+        if site not in self._seen_at and site not in settings.peers:
             log.info("discovered site %s at %s", site, peer.url[0])
         self.found[site] = peer
         self._latest[site] = announcement
