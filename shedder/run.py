@@ -267,12 +267,12 @@ class Run:
             self._reported(report)
         for order in step.orders:
             self.dispatcher.submit(order)
+        self.recorder.decided(step.decisions, time.time())
         for decision in step.decisions:
             quiet = decision.state in ("calm", "unknown")
             log.log(
                 logging.DEBUG if quiet else logging.INFO, "%s: %s", decision.service, decision.why
             )
-            self.recorder.decided(decision, time.time())
             self._streams.decisions.on_next(decision)
         # Until patterns are matched, a job could finish with services that it has never seen.
         if self._sampler.queues is not None or not self._settings.has_patterns:

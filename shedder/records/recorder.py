@@ -35,6 +35,7 @@ FLUSH_EVERY = 30.0
 # point spans more time.
 BUDGET = 20.0
 STOPPED = "stopped", "The agent was not running."
+GONE = "stopped", "The agent no longer had this service."
 
 
 def _key(alert: Alert | Fired) -> str:
@@ -101,12 +102,12 @@ class Recorder:
         left = await self._records.read(META, tuple[float, list[str]], "alive", "alive")
         self._firing = {_key(each): each for each in await self._records.read(FIRING, Fired)}
         alive, services = left[0] if left else (0.0, [])
+        ends = {}
         for service in services:
             later = await self._records.read(decisions_of(service), Decided, time_key(alive))
-            last = later[-1].at if later else alive
-            self._records.put(
-                decisions_of(service), time_key(last + 0.001), Decided(last, service, *STOPPED)
-            )
+            ends[service] = later[-1].at if later else alive
+        for service, at in ends.items():  # afterwards, as each read waits for what has been put
+            self._close(service, at, STOPPED)
         self.alerting((), max([alive, *(alert.since for alert in self._firing.values())]))
 
     def reported(self, report: Report, at: float) -> None:
@@ -126,8 +127,12 @@ class Recorder:
                 self._keep(service.name, span.point(site, service))
                 spans[site, service.name] = _Span(at, at)
 
-    def decided(self, decision: Decision, at: float) -> None:
-        self._decide(Decided(at, decision.service, decision.state, decision.why))
+    def decided(self, decisions: Iterable[Decision], at: float) -> None:
+        known = len(self._standing)
+        for decision in decisions:
+            self._decide(Decided(at, decision.service, decision.state, decision.why))
+        if len(self._standing) > known:
+            self._alive(at)
 
     def alerting(self, alerts: Iterable[Alert], at: float) -> None:
         """Note the changes, given all the alerts that are firing now."""
@@ -144,7 +149,8 @@ class Recorder:
     def flush(self, at: float) -> None:
         for service, chunk in self._chunks.items():
             self._write(service, chunk)
-        self._records.put(META, "alive", (at, list(self._standing)))
+        self._forget_silent(at)
+        self._alive(at)
 
     def stop(self, at: float) -> None:
         self.alerting((), at)
@@ -169,6 +175,28 @@ class Recorder:
             for _ in range(int(HOUR / FLUSH_EVERY)):
                 await asyncio.sleep(FLUSH_EVERY)
                 self.flush(time.time())
+
+    def _alive(self, at: float) -> None:
+        """Leave word of what the next run must close, should this one crash."""
+        self._records.put(META, "alive", (at, list(self._standing)))
+
+    def _forget_silent(self, at: float) -> None:
+        """Sites and services that have gone must not keep their share of the budget."""
+        # Counted from the latest report, so that a step of the clock silences nobody.
+        before = min(at, max((span.last for span in self._own.values()), default=0.0)) - CHUNK
+        for spans in self._own, self._others:
+            for site, service in [key for key, span in spans.items() if span.last < before]:
+                last = spans.pop((site, service)).last
+                if site == self._site:
+                    del self._chunks[service]
+                    if standing := self._standing.pop(service, None):
+                        self._close(service, max(last, standing.at), GONE)
+
+    def _close(self, service: str, at: float, ending: tuple[str, str]) -> None:
+        """Stored a moment later, so that it replaces no decision that was made at `at`."""
+        self._records.put(
+            decisions_of(service), time_key(at + 0.001), Decided(at, service, *ending)
+        )
 
     def _decide(self, decided: Decided) -> None:
         if decided.service not in self._standing:

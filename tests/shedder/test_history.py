@@ -61,7 +61,7 @@ async def test_many_services_share_a_fixed_number_of_points(records):
 
 async def test_old_history_goes_but_a_standing_decision_stays(records):
     recorder = Recorder(records, "a")
-    recorder.decided(Decision(service="orders", state="calm", why="All is well."), T)
+    recorder.decided([Decision(service="orders", state="calm", why="All is well.")], T)
     recorder.alerting([SLOW], T), recorder.alerting([], T + 1)
     for t in range(2000):
         recorder.reported(report(wait=40), T + t)
@@ -115,7 +115,7 @@ async def test_a_flood_of_alerts_and_decisions_leaves_the_newest(records, monkey
     monkeypatch.setattr(upkeep, "MOST_DECISIONS", 2)
     recorder = Recorder(records, "a")
     for t in range(10):
-        recorder.decided(Decision(service="orders", state="calm", why=""), T + t)
+        recorder.decided([Decision(service="orders", state="calm", why="")], T + t)
         recorder.alerting([SLOW], T + t), recorder.alerting([], T + t + 0.5)
     past = await past_of(recorder, records, T + 10)
     await recorder.trim(0, T + 10)
@@ -133,7 +133,7 @@ def test_the_ledger_and_the_audit_trail_outlast_the_history_but_not_for_ever(any
 
 async def test_what_a_crash_left_open_ends_at_its_last_sign_of_life(records):
     crashed = Recorder(records, "a")
-    crashed.decided(Decision(service="orders", state="shedding", why="Too slow."), T)
+    crashed.decided([Decision(service="orders", state="shedding", why="Too slow.")], T)
     crashed.alerting([SLOW], T)
     assert (await past_of(crashed, records, T + 30)).alerts(T + 99, T + 100)
 
@@ -146,3 +146,27 @@ async def test_what_a_crash_left_open_ends_at_its_last_sign_of_life(records):
     assert past.decision_at("orders", T - 1) is None
     assert past.decision_at("orders", T + 10).state == "shedding"
     assert past.decision_at("orders", T + 60).state == "stopped"
+
+
+async def test_a_crash_before_the_first_flush_leaves_no_decision_standing(records):
+    Recorder(records, "a").stop(T - 100)
+    Recorder(records, "a").decided([Decision(service="orders", state="moving", why="Too slow.")], T)
+    successor = Recorder(records, "a")
+    await successor.recover()
+    past = await past_of(successor, records, T + 100)
+    assert [each.state for each in past.decisions(0, T + 100)] == ["moving", "stopped"]
+
+
+async def test_services_that_have_gone_stop_counting_and_keep_their_history(records):
+    recorder = Recorder(records, "a")
+    recorder.decided([Decision(service="s0", state="moving", why="Too slow.")], T)
+    everything = report(names=["orders", *(f"s{n}" for n in range(599))], depth=0)
+    for t in range(1000):
+        recorder.reported(everything if t <= 30 else report(depth=0), T + t)
+        if t % 30 == 29:
+            recorder.flush(T + t)
+    past = await past_of(recorder, records, T + 1000)
+    assert {point.span for point in past.points("orders", T + 900, T + 1000)} == {5}
+    assert [point.at for point in past.points("s0", T, T + 1000)] == [T + 30]
+    assert past.decision_at("s0", T + 20).state == "moving"
+    assert past.decision_at("s0", T + 40).state == "stopped"
