@@ -1,31 +1,13 @@
-import os
 import re
 import signal
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import httpx
 import pytest
 
 from console.cli import main
+from tests.console.demo import dashboard_of, demo
 
 MISSED = r"{}: +[\d.]+% missed the SLA \(([\d,]+) of ([\d,]+) requests\)"
-
-
-@contextmanager
-def demo(*arguments, **environment):
-    with subprocess.Popen(
-        [sys.executable, "-m", "console", "demo", *arguments],
-        env=os.environ | {"TTY_COMPATIBLE": "0", "COLUMNS": "100"} | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def missed(side, output):
@@ -48,8 +30,7 @@ def test_it_measures_both_sides_on_the_same_requests():
 def test_it_serves_the_dashboard_and_tidies_up_when_interrupted(ending, tmp_path):
     terminal = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm"}
     with demo("--for", "1h", TMPDIR=str(tmp_path), **terminal) as process:
-        address = next(line for line in process.stdout if "Dashboard" in line).split()[-1]
-        assert "<title>" in httpx.get(address, trust_env=False, timeout=60).text
+        assert "<title>" in httpx.get(dashboard_of(process), trust_env=False, timeout=60).text
         process.send_signal(ending)
         output, errors = process.communicate()
     assert (process.returncode, errors) == (130, "")

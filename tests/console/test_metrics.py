@@ -11,6 +11,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from simulations.servers.base import HOST, Server, program
+from tests.console.demo import dashboard_of, demo
 from tests.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -19,16 +20,16 @@ VARIABLES = {"$site": ".*", "$service": ".*", "$__rate_interval": "1m"}
 
 
 class Prometheus(Server):
-    def __init__(self, sites):
+    def __init__(self, target):
         self.program = program("prometheus")
         super().__init__()
-        self.targets = [site.url.removeprefix("http://") for site in sites]
+        self.target = target
 
     def command(self):
         settings = yaml.safe_load((DEPLOY / "prometheus.yaml").read_text())
         settings["global"] = {"scrape_interval": "250ms"}
         settings["rule_files"] = [str(DEPLOY / name) for name in settings["rule_files"]]
-        settings["scrape_configs"][0]["static_configs"] = [{"targets": self.targets}]
+        settings["scrape_configs"][0]["static_configs"] = [{"targets": [self.target]}]
         (self.folder / "settings.yaml").write_text(yaml.safe_dump(settings))
         return [
             self.program,
@@ -51,17 +52,13 @@ async def value(site, name, **labels):
     return [each.value for each in samples if labels.items() <= each.labels.items()]
 
 
-async def drain(london, paris, count):
-    await paris.consume()
-    await london.publish(count)
-    assert (await london.cli("drain", "--yes", "--wait")).status == 0
-
-
 async def test_counters_start_at_zero_and_follow_moves(london, paris):
     moved = "shedder_moved_requests_total"
     assert await value(london, moved, service="orders") == [0] * 5
     assert await value(london, "shedder_echo_latency_seconds") == []
-    await drain(london, paris, 9)
+    await paris.consume()
+    await london.publish(9)
+    assert (await london.cli("drain", "--yes", "--wait")).status == 0
     assert await value(london, moved, outcome="delivered") == [9]
     assert await value(london, "shedder_taken_requests_total", reason="drain") == [9]
     assert await value(paris, "shedder_peer_requests_total", direction="received") == [9]
@@ -81,11 +78,13 @@ def test_promtool_accepts_the_scrape_job_and_the_alerts():
     assert (status, "rules found" in output) == (0, True), output
 
 
-async def test_every_grafana_query_returns_data_from_a_real_prometheus(london, paris):
+async def test_every_grafana_query_returns_data_from_a_prometheus_that_scrapes_the_demo(tmp_path):
     panels = json.loads((DEPLOY / "grafana.json").read_text())["panels"]
     empty = {target["expr"] for panel in panels for target in panel["targets"]}
-    with Prometheus([london, paris]) as prometheus:
-        await drain(london, paris, 50)
+    with (
+        demo("--for", "1h", TMPDIR=str(tmp_path)) as process,
+        Prometheus(httpx.URL(dashboard_of(process)).netloc.decode()) as prometheus,
+    ):
         async with httpx.AsyncClient(base_url=f"http://{HOST}:{prometheus.port}") as client:
 
             async def all_answered():
