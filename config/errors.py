@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+from pydantic import ValidationError
+
 Keys = tuple[str | int, ...]
 
 
@@ -35,6 +37,11 @@ class Invalid(ValueError):
     def __init__(self, message: str, *keys: str | int) -> None:
         super().__init__(message)
         self.keys = keys
+
+
+def first_cause(error: ValidationError) -> str:
+    """For one value that came from no file. Pydantic's whole text would quote the value."""
+    return error.errors()[0]["msg"].removeprefix("Value error, ")
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

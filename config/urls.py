@@ -52,6 +52,10 @@ class Endpoint(Section):
     def encrypted(self) -> bool:
         return self.scheme in ("amqps", "stomp+ssl", "ssl")
 
+    @property
+    def is_rabbitmq(self) -> bool:
+        return self.scheme in ("amqp", "amqps")
+
     def __str__(self) -> str:
         """The URL without its login, fit for logs and announcements."""
         address = _host_port(self.host, self.port) if self.port else self.host

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from config.contact import listen_url, load_contact
+from config.urls import Address
 from console.options import SITE_FILE
 from console.output import Failure
 
-DEFAULT_URL = "http://127.0.0.1:8480"
 TIMEOUT = 30.0
 
 
@@ -22,7 +22,7 @@ class Client:
     def __init__(self, config: Path | None, url: str | None) -> None:
         # A token found beside us is for our own agent, and is never sent to some other --url.
         self._file = config or (SITE_FILE if not url and SITE_FILE.exists() else None)
-        self.url = (url or self._address()).rstrip("/")
+        self.url = (url or (listen_url(self._file) if self._file else Address().url)).rstrip("/")
         if "://" not in self.url:
             self.url = f"http://{self.url}"
         self._token = os.environ.get("SHEDDER_TOKEN", "").strip()
@@ -71,11 +71,6 @@ class Client:
             ) from None
         except ValueError:
             raise Failure(f"{self.url} is not the address of a Shedder agent.") from None
-
-    def _address(self) -> str:
-        if self._file is None:
-            return DEFAULT_URL
-        return listen_url(self._file)
 
 
 class NoAnswer(Failure):

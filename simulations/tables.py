@@ -1,9 +1,10 @@
 """Results as headings and rows, for the terminal and the page. A > marks a column of figures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from config import show_duration
 from simulations.history import Verdict
+from simulations.scenario import Replay, Scenario
 from simulations.simulate import Result
 from simulations.study import Study
 
@@ -35,6 +36,21 @@ def notes(studies: Mapping[str, Study]) -> list[str]:
     if step := max(result.step or 0 for result in results):
         lines.append(f"bound: the best possible with foresight, in steps of {show_duration(step)}.")
     return lines
+
+
+def gap_notes(scenarios: Iterable[Scenario]) -> list[str]:
+    """A gap in a trace may have been a quiet spell, or a failure to record a busy one."""
+    loads = [s.sites[site][service].load for s in scenarios for site, service in s.places()]
+    lines = []
+    for load in (each for each in loads if isinstance(each, Replay)):
+        trace, gaps = load.recorded, []
+        if trace.missing:
+            gaps.append(f"{trace.missing:,} bucket(s) of {show_duration(trace.bucket)} with no row")
+        if rows := trace.uncounted:
+            gaps.append(f"{len(rows):,} row(s) with no count, the first on line {rows[0]}")
+        if gaps:
+            lines.append(f"{load.trace.name} has gaps, played as no load: {', and '.join(gaps)}.")
+    return list(dict.fromkeys(lines))
 
 
 def _figures(result: Result) -> dict[str, str | int | None]:

@@ -31,11 +31,19 @@ class Trace:
     starts: NDArray[np.float64]  # rising, from 0
     counts: NDArray[np.float64]
     bucket: float  # 0 where each row is one request
+    uncounted: tuple[int, ...] = ()  # the lines whose count is blank, NaN or the like
 
     @property
     def length(self) -> float:
         last = float(self.starts[-1])
         return last + (self.bucket or last / len(self.starts) or 1.0)
+
+    @property
+    def missing(self) -> int:
+        """How many buckets have no row."""
+        if not self.bucket:
+            return 0
+        return int((np.round(np.diff(self.starts) / self.bucket) - 1).sum())
 
 
 def read_trace(path: Path, time: str | None = None, count: str | None = None) -> Trace:
@@ -53,11 +61,12 @@ def read_trace(path: Path, time: str | None = None, count: str | None = None) ->
     if len(starts) < 2:
         raise ValueError("one time is not enough to tell how long a bucket lasts")
     cells = [row.cell(column) for row in rows]
+    uncounted = tuple(cell.line for cell in cells if cell.text.lower() in _MISSING)
     cells = [Cell(cell.line, "0") if cell.text.lower() in _MISSING else cell for cell in cells]
     is_rate = bool(_RATE.search(headings[column].lower().replace("_", " ")))
     counts = np.bincount(row_start, numbers(cells, whole=not is_rate)).astype(float)
     bucket = float(gaps.min())
-    return Trace(starts, counts * bucket if is_rate else counts, bucket)
+    return Trace(starts, counts * bucket if is_rate else counts, bucket, uncounted)
 
 
 def _words(heading: str) -> list[str]:

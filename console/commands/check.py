@@ -20,7 +20,7 @@ def check(file: SiteFile = SITE_FILE) -> None:
     named = {site for each in settings.services.values() for site in each.sites or ()}
     for site in () if settings.advertise else sorted(named - known):
         say(f"Note: '{site}' is in `sites` but is not a peer{did_you_mean(site, known)}", "yellow")
-    if settings.broker.url[0].scheme.startswith("amqp") and not settings.broker.management:
+    if settings.broker.url[0].is_rabbitmq and not settings.broker.management:
         say("Note: without `broker.management`, rates and requests in flight are unknown", "yellow")
     peers = ", ".join(settings.peers) or "none"
     say(f"{file} is valid. Site {settings.site}, on {settings.broker.url[0]}; peers: {peers}.")

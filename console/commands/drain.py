@@ -55,8 +55,9 @@ def drain(
         "to": names(to),
         "rate": rate,
         "start_at": start_at,
+        "for": duration,
+        "reason": reason,
     }
-    plan |= {"for": duration, "reason": reason}
     if dry_run:
         _outlook(client.post("drains", dry_run=True, **plan), as_json)
         return

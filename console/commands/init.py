@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from brokers.port import BrokerError
 from config import Duration, Name
+from config.errors import first_cause
 from config.services import holds_requests, is_pattern
 from config.settings import BrokerSettings
 from config.units import ABOVE_ZERO
@@ -98,13 +99,12 @@ def _valid(option: str, kind: Any, value: object) -> Any:
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
-        why = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise Failure(f"{option}: {why}") from None
+        raise Failure(f"{option}: {first_cause(error)}") from None
 
 
 def _broker(url: str, management: str | None, ca: Path | None) -> BrokerSettings:
     first = _valid("BROKER_URL", BrokerSettings, url).url[0]
-    if first.scheme.startswith("amqp") and not management:
+    if first.is_rabbitmq and not management:
         host = f"[{first.host}]" if ":" in first.host else first.host
         management = f"https://{host}:15671" if first.encrypted else f"http://{host}:15672"
     section = {

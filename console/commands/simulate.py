@@ -1,17 +1,26 @@
 """`shedder simulate`: what each policy would do with a load."""
 
 import time
-from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import msgspec
 import typer
+from pydantic import ValidationError
 
+from cep_rules import load_rules
+from config import did_you_mean, load_settings
+from config.errors import first_cause
+from console.commands.report import history_of
 from console.options import SITE_FILE, JsonFlag, names, past_time
 from console.output import Failure, complain, print_json, progress_bar, say, table
-
-if TYPE_CHECKING:
-    from simulations.scenario import Scenario
+from simulations.history.episodes import find
+from simulations.history.replays import replays
+from simulations.page import render
+from simulations.scenario import Scenario, SimulatedService, load_scenario, shipped
+from simulations.simulate import POLICIES
+from simulations.study import compare
+from simulations.tables import gap_notes, notes, results_table
 
 
 def simulate(
@@ -43,15 +52,6 @@ def simulate(
     json: JsonFlag = False,
 ) -> None:
     """Try a load under Shedder, under its rivals, and against the best possible."""
-    # Imported here, so that listing the commands does not load numpy.
-    import msgspec
-
-    from simulations.page import render
-    from simulations.scenario import load_scenario, shipped
-    from simulations.simulate import POLICIES
-    from simulations.study import compare
-    from simulations.tables import notes, results_table
-
     policies = list(dict.fromkeys(names(policy))) or list(POLICIES)
     if unknown := [name for name in policies if name not in POLICIES]:
         raise Failure(f"There is no policy '{unknown[0]}'. Choose from {', '.join(POLICIES)}.")
@@ -67,6 +67,9 @@ def simulate(
         scenarios = [each.varied("seed", seed) for each in scenarios]
 
     variants = _swept(scenarios, sweep) if sweep else {"": scenarios}
+    gaps = gap_notes(scenarios)
+    for note in gaps:
+        complain(note)
     studies = {}
     for label, variant in variants.items():
         with progress_bar(label or title) as progress:
@@ -81,19 +84,13 @@ def simulate(
             say(note, "dim")
     if html:
         try:
-            html.write_text(render(title, studies), encoding="utf-8")
+            html.write_text(render(title, studies, gaps), encoding="utf-8")
         except OSError as error:
             raise Failure(f"Cannot write {html}: {error.strerror}.") from None
         complain(f"Wrote {html}")
 
 
-def _swept(scenarios: list["Scenario"], sweep: str) -> dict[str, list["Scenario"]]:
-    from pydantic import ValidationError
-
-    from cep_rules import load_rules
-    from config import did_you_mean
-    from simulations.scenario import Scenario, SimulatedService
-
+def _swept(scenarios: list[Scenario], sweep: str) -> dict[str, list[Scenario]]:
     key, _, values = (part.strip() for part in sweep.removeprefix("$").partition("="))
     if not key or not values:
         raise Failure("Write --sweep VAR=a,b,c, such as --sweep when_late=serve,defer.")
@@ -107,26 +104,15 @@ def _swept(scenarios: list["Scenario"], sweep: str) -> dict[str, list["Scenario"
         try:
             variants[f"{key}={value}"] = [scenario.varied(key, value) for scenario in scenarios]
         except ValidationError as error:
-            why = error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise Failure(f"--sweep {key}={value}: {why}") from None
+            raise Failure(f"--sweep {key}={value}: {first_cause(error)}") from None
     return variants
 
 
-def _recorded(path: Path, since: float) -> tuple[str, list["Scenario"]]:
-    from config import load_settings
-    from shedder.records.history import Past
-    from shedder.state import StateError, open_store
-    from simulations.history.episodes import find
-    from simulations.history.replays import replays
-
+def _recorded(path: Path, since: float) -> tuple[str, list[Scenario]]:
     settings = load_settings(path)
-    try:
-        with closing(open_store(settings.state, settings.site, settings.agent)) as store:
-            past = Past(store)
-            episodes = find(past, since, time.time())
-            chosen = replays(past, episodes, settings)
-    except StateError as error:
-        raise Failure(str(error)) from None
+    with history_of(settings) as past:
+        episodes = find(past, since, time.time())
+        chosen = replays(past, episodes, settings)
     if not chosen:
         why = "no site showed its capacity" if episodes else "no breach or warning was recorded"
         raise Failure(f"There is nothing to replay: {why} in that time.")

@@ -1,6 +1,6 @@
 """One self-contained HTML page: the table, plots of load, waits and flows, and the decisions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -17,7 +17,7 @@ _MOST_FLOWS = 6
 _FLOW_BINS = 50  # parcels come in lumps, so flows are plotted more coarsely
 
 
-def render(title: str, studies: Mapping[str, Study]) -> str:
+def render(title: str, studies: Mapping[str, Study], gaps: Sequence[str]) -> str:
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -40,7 +40,7 @@ def render(title: str, studies: Mapping[str, Study]) -> str:
         title=title,
         headings=headings,
         rows=rows,
-        notes=notes(studies),
+        notes=[*notes(studies), *gaps],
         sections=sections,
         most_decisions=MOST_DECISIONS,
     )

@@ -120,6 +120,24 @@ def test_a_wrong_file_is_refused_with_its_line(written, old, new, message):
         simulate(written(SCENARIO.replace(old, new)))
 
 
+@pytest.mark.parametrize("count", ["", "NaN", "n/a"])
+def test_gaps_in_a_trace_are_named_beside_the_results(written, tmp_path, capsys, count):
+    def run(rows):
+        (tmp_path / "requests.csv").write_text(f"seconds,requests\n0,5\n10,8\n{rows}40,3\n")
+        simulate(scenario, ["none"], json=True, html=tmp_path / "page.html")
+        return capsys.readouterr()
+
+    scenario = written()
+    assert "has gaps" not in run("20,0\n30,0\n").err
+    absent = run("")
+    assert "2 bucket(s) of 10s with no row." in absent.err
+    blank = run(f"30,{count}\n")
+    assert blank.out == absent.out
+    note = "1 bucket(s) of 10s with no row, and 1 row(s) with no count, the first on line 4."
+    assert note in blank.err
+    assert note in (tmp_path / "page.html").read_text()
+
+
 def test_an_unknown_name_lists_the_shipped_scenarios():
     with pytest.raises(ConfigError, match="calm, flood"):
         simulate("spoke")
