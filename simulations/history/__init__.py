@@ -4,17 +4,19 @@ import statistics
 from collections import defaultdict
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
+from cep_rules import load_rules
 from config import Settings
 from shedder.records.history import Past
 from simulations.history.episodes import Episode, find
 from simulations.history.replays import Stretch, replays
 from simulations.scenario import Scenario
-from simulations.simulate import Progress
-from simulations.study import compare
+from simulations.simulate import Progress, simulate
+from simulations.workers import side_by_side
 
 
-class Replayed(Struct, frozen=True, kw_only=True):
+class Replayed(Struct, frozen=True):
     """Counts of requests in the simulator."""
 
     episodes: int
@@ -53,18 +55,18 @@ def verdict(
     progress: Progress = lambda share: None,
 ) -> Verdict:
     """`settings` gives the rules and the services' keys to replay with."""
+    if settings:
+        load_rules(settings.rules)  # so that a wrong file is refused here, and not in a worker
     episodes = find(past, since, until)
     by_service: dict[str, list[Episode]] = defaultdict(list)
     for episode in episodes:
         by_service[episode.service].append(episode)
-    chosen: dict[str, list[tuple[Stretch, Scenario]]] = defaultdict(list)
-    for stretch, scenario in replays(past, episodes, settings):
-        chosen[stretch.service].append((stretch, scenario))
-    replayed = {}
-    for service, pairs in chosen.items():
-        replayed[service] = _replay(pairs)
-        progress(len(replayed) / len(chosen))
-    services = [_judge(name, found, replayed.get(name)) for name, found in by_service.items()]
+    chosen = replays(past, episodes, settings)
+    replayed: dict[str, list[Replayed]] = defaultdict(list)
+    for index, counts in enumerate(side_by_side(_replay, chosen)):
+        replayed[chosen[index][0].service].append(counts)
+        progress((index + 1) / len(chosen))
+    services = [_judge(name, found, replayed[name]) for name, found in by_service.items()]
     return Verdict(
         since=since,
         until=until,
@@ -73,10 +75,11 @@ def verdict(
     )
 
 
-def _judge(service: str, episodes: list[Episode], replayed: Replayed | None) -> ServiceVerdict:
+def _judge(service: str, episodes: list[Episode], replayed: list[Replayed]) -> ServiceVerdict:
     breaches = [episode for episode in episodes if episode.breached_at is not None]
     warnings = [episode.warning for episode in breaches if episode.warning]
     harmless = [episode for episode in episodes if episode.breached_at is None]
+    totals = [sum(counts) for counts in zip(*map(astuple, replayed), strict=True)]
     return ServiceVerdict(
         service=service,
         episodes=len(episodes),
@@ -86,15 +89,15 @@ def _judge(service: str, episodes: list[Episode], replayed: Replayed | None) -> 
         warning=round(statistics.median(warnings), 2) if warnings else None,
         false_alarms=sum(episode.observing for episode in harmless),
         averted=sum(not episode.observing for episode in harmless),
-        replayed=replayed,
+        replayed=Replayed(*totals) if totals else None,
     )
 
 
-def _replay(pairs: list[tuple[Stretch, Scenario]]) -> Replayed:
-    results = compare([scenario for _, scenario in pairs], ("none", "shedder")).results
-    none, shedder = results["none"], results["shedder"]
+def _replay(chosen: tuple[Stretch, Scenario]) -> Replayed:
+    stretch, scenario = chosen
+    none, shedder = simulate(scenario, "none"), simulate(scenario, "shedder")
     return Replayed(
-        episodes=sum(stretch.covered for stretch, _ in pairs),
+        episodes=stretch.covered,
         requests=none.requests,
         missed_without=round(none.missed_pct * none.requests / 100),
         missed_with=round(shedder.missed_pct * none.requests / 100),

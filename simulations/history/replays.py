@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from config import Service, Settings
 from config.services import resolve
+from shedder.deciding.station import period
 from shedder.records.history import CHUNK, Past, Point, margin
 from simulations.history.episodes import Episode
 from simulations.scenario import Scenario
@@ -19,6 +20,7 @@ _BUDGET_REQUESTS = 10_000_000
 _LONGEST = 900.0  # of one stretch's trouble, or two SLAs if that is more
 _MOST_SITES = 10
 _SLOWDOWN = 0.75  # busy consumers below this share of their usual speed have really slowed
+_RATE_MEMORY = 8  # in looks: the time constant with which the estimator smooths an arrival rate
 
 
 @dataclass
@@ -120,7 +122,7 @@ def _scenario(
     if settings:
         fields["rules"] = settings.rules
         fields["costs"] = {name: p.cost for name, p in settings.peers.items() if name in by_site}
-        if not settings.broker.url[0].scheme.startswith("amqp"):
+        if not settings.broker.url[0].is_rabbitmq:
             fields["statistics"] = "activemq"
     return Scenario.model_validate(fields)
 
@@ -133,13 +135,27 @@ def _is_busy(point: Point) -> bool:
     return _speed(point) > 0 and (point.depth or 0) > (point.consumers or 0)
 
 
+def _unsmoothed(points: list[Point]) -> list[Point]:
+    """A recorded rate trails the true one by its own slope times the memory, flattening bursts."""
+    sharp = list(points)
+    for index in range(1, len(points) - 1):
+        before, point, after = points[index - 1 : index + 2]
+        if before.arrival_rate is None or point.arrival_rate is None or after.arrival_rate is None:
+            continue
+        apart = (after.at - after.span / 2) - (before.at - before.span / 2)
+        slope = (after.arrival_rate - before.arrival_rate) / max(apart, point.span)
+        rate = point.arrival_rate + slope * _RATE_MEMORY * period(point.sla)
+        sharp[index] = replace(point, arrival_rate=max(0.0, rate))
+    return sharp
+
+
 def _place(points: list[Point], start: float, usual: float) -> dict[str, Any]:
     """A site whose consumers were slower or faster gets fewer or more of the usual kind."""
     busy = [_speed(point) for point in points if _is_busy(point)]
     typical = statistics.median(busy) if busy else usual
     load: dict[float, float] = {}
     consumers: dict[float, int] = {}
-    for point in points:
+    for point in _unsmoothed(points):
         at = max(0.0, point.at - point.span - start) if point is not points[0] else 0.0
         if point.arrival_rate is not None:
             load[at] = point.arrival_rate

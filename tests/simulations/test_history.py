@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from config import load_settings
+from config import ConfigError, load_settings
 from console.commands.simulate import simulate as command
 from console.output import Failure
 from shedder.records.history import Past
@@ -16,6 +16,8 @@ from shedder.state import open_store
 from simulations.engine.agents import Agents
 from simulations.engine.world import World
 from simulations.history import verdict
+from simulations.history.episodes import find
+from simulations.history.replays import replays
 from simulations.simulate import result_of, simulate
 from simulations.tables import verdict_notes, verdict_table
 from tests.simulations.fleets import scenario
@@ -76,6 +78,32 @@ def test_the_verdict_agrees_with_what_happened(recorded):
     assert orders.replayed.moved == pytest.approx(acting.moved_pct * acting.requests / 100, rel=0.2)
     assert verdict_table(found)[1][0][:2] == ["orders", 1]
     assert f"saves {orders.replayed.missed_without:,} of" in verdict_notes(found)[0]
+
+
+def test_a_short_burst_is_replayed_at_its_full_height(recorded):
+    past, settings, began, _ = recorded
+    ((_, replay),) = replays(past, find(past, began, began + 100), settings)
+    assert max(replay.sites["a"]["orders"].load.values()) == pytest.approx(LOAD[30], rel=0.15)
+
+
+def test_workers_give_the_verdict_of_a_single_core(recorded, monkeypatch):
+    past, settings, began, _ = recorded
+
+    def on(cores):
+        monkeypatch.setattr("os.cpu_count", lambda: cores)
+        return verdict(past, began, began + 3600, settings)
+
+    found = on(2)
+    assert found.services[0].replayed.episodes == 2
+    assert found == on(1)
+
+
+def test_wrong_rules_are_refused_with_their_line(recorded, tmp_path):
+    past, settings, began, _ = recorded
+    rules = tmp_path / "rules.yaml"
+    rules.write_text("rules:\n- {alert: Slow, expr: wiat > 1}\n")
+    with pytest.raises(ConfigError, match=r"rules\.yaml:2: .*did you mean 'wait'"):
+        verdict(past, began, began + 3600, settings.model_copy(update={"rules": rules}))
 
 
 def test_a_calm_stretch_has_nothing_to_report(recorded):
