@@ -15,7 +15,7 @@ IN_FLIGHT_POLL = 0.5
 COUNTERS_POLL = 1.0
 POLL_TAKES = 0.005
 # After a large take, the counters cannot tell our acknowledgements from the consumers'.
-LARGE_TAKE, SPOILT_FOR = 250, 12.0
+LARGE_TAKE, SPOILT_FOR = 500, 12.0
 
 
 class FreshFigures:
