@@ -2,8 +2,7 @@
 
 from dispatcher.dispatcher import Dispatcher
 from dispatcher.identity import IdentityError
-from dispatcher.listing import Entry
 from dispatcher.post import Post
 from dispatcher.refusals import Refusal, Refusals
 
-__all__ = ["Dispatcher", "Entry", "IdentityError", "Post", "Refusal", "Refusals"]
+__all__ = ["Dispatcher", "IdentityError", "Post", "Refusal", "Refusals"]

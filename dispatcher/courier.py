@@ -18,7 +18,7 @@ from dispatcher.addresses import PROXY
 from dispatcher.headers import Arrival, land
 from dispatcher.outbox import Outbox
 from dispatcher.packing import MIB
-from dispatcher.parcel import MAX_INLINE, PARCEL_REQUESTS, Fate, Label, Parcel
+from dispatcher.parcel import PARCEL_REQUESTS, Fate, Label, Parcel
 from dispatcher.refusals import Rejected
 from dispatcher.send import Sender, Terms
 from dispatcher.site import Site
@@ -135,7 +135,7 @@ class Courier:
             await self.outbox.remove(parcel.label.id)
             self._journeys.remove(journey)
             self._ended.set()
-            if depot and len(parcel.cargo) > min(depot.threshold, MAX_INLINE):
+            if depot and depot.is_for(parcel):
                 await depot.delete(parcel.label.id)
 
         self._journeys.add(journey)

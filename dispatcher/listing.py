@@ -8,25 +8,23 @@ from brokers import wires
 from brokers.port import Broker, NoSuchQueue
 from config.settings import Service
 from dispatcher.headers import hops, text
-from dispatcher.policy import set_aside_at, set_aside_for
-from model import Request, names
+from dispatcher.policy import queue_of, set_aside_at, set_aside_for
+from model import Request
 
 Shelf = Literal["parked", "dead_letters"]
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    source: Shelf
     reason: str | None
     at: float | None  # when it was parked; for a dead letter, when it was sent
     id: str | None
     hops: int
     size: int
-    correlation_id: str | None
 
 
 async def look(broker: Broker, service: Service, source: Shelf, limit: int) -> list[Entry]:
     parked = source == "parked"
-    queue = names.parked(service.queue) if parked else service.dead_letters
+    queue = queue_of(service, source)
     try:
         seen = await broker.browse(queue, limit, None if parked else service.queue) if queue else []
     except NoSuchQueue:
@@ -39,13 +37,10 @@ async def look(broker: Broker, service: Service, source: Shelf, limit: int) -> l
 
 
 def _entry(request: Request, source: Shelf) -> Entry:
-    plain = wires.describe(request)
     return Entry(
-        source=source,
         reason=set_aside_for(request, source),
         at=set_aside_at(request),
-        id=text(request, "shed_id") or plain.message_id,
+        id=text(request, "shed_id") or wires.describe(request).message_id,
         hops=hops(request),
         size=len(request.body),
-        correlation_id=plain.correlation_id,
     )

@@ -8,7 +8,7 @@ from dispatcher.addresses import LONGEST_NAME, relayed
 from dispatcher.headers import hops, number, text
 from dispatcher.packing import MIB
 from dispatcher.parcel import MAX_INLINE, MAX_REQUEST
-from model import Member, Order, Pick, Request, Source, Ticket, Wire
+from model import Member, Order, Pick, Request, Source, Ticket, Wire, names
 
 
 class Verdict(NamedTuple):
@@ -26,6 +26,16 @@ class Verdict(NamedTuple):
 GO = Verdict("go")
 FOREIGN = Verdict("leave", "other queues' dead letters")
 POISON = Verdict("leave", "dead letters that did not expire")
+
+
+def queue_of(service: Service, source: Source) -> str:
+    """Empty for dead letters, if the service names no queue for them."""
+    return {
+        "queue": service.queue,
+        "dead_letters": service.dead_letters or "",
+        "deferred": names.deferred(service.queue),
+        "parked": names.parked(service.queue),
+    }[source]
 
 
 def set_aside_for(request: Request, source: Source) -> str | None:

@@ -144,19 +144,17 @@ class Post:
                 with suppress(asyncio.QueueFull):  # the sender will ask, and send it again
                     self._bulk.put_nowait(frame)
             elif header.sender != self.me:
-                self._hand_over(*self.sealer.open(frame), len(frame))
+                self._hand_over(*self.sealer.open(frame))
         except Rejected as error:
             self._refuse(error)
 
     async def _open_bulk(self, frame: bytes) -> None:
         try:
-            self._hand_over(*await aside(len(frame), partial(self.sealer.open, frame)), len(frame))
+            self._hand_over(*await aside(len(frame), partial(self.sealer.open, frame)))
         except Rejected as error:
             self._refuse(error)
 
-    def _hand_over(self, header: Header, body: bytes, size: int) -> None:
-        if route := self._route(header.sender.site):
-            route.received_bytes += size
+    def _hand_over(self, header: Header, body: bytes) -> None:
         try:
             self.handlers.get(header.kind, _ignore)(header.sender, body)
         except Rejected as error:

@@ -25,7 +25,6 @@ class Route:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.meter = Meter()
-        self.sent_bytes = self.received_bytes = 0
         self._waiting: asyncio.Queue[tuple[str, bytes]] = asyncio.Queue(WAITING_MESSAGES)
 
     @property
@@ -55,7 +54,6 @@ class Route:
             topic, frame = await self._waiting.get()
             with suppress(BrokerError):
                 await (await self.link.up()).broadcast(topic, frame)
-                self.sent_bytes += len(frame)
             self._waiting.task_done()
 
 
@@ -87,7 +85,6 @@ class PeerRoute(Route):
         if start > clock():
             await asyncio.sleep(start - clock())
         await broker.broadcast(topic, frame)
-        self.sent_bytes += len(frame)
 
     async def _bulk_broker(self, size: int) -> Broker:
         if self._bulk is None and self.connected:

@@ -128,7 +128,7 @@ class Sender:
     async def _carry(self, flight: Flight) -> None:
         ticket, parcel, stored = flight.terms.ticket, flight.parcel, None
         taken = ticket.clock + ticket.rtt / 2 + clock() - flight.terms.issued
-        if self._depot and len(parcel.cargo) > min(self._depot.threshold, MAX_INLINE):
+        if self._depot and self._depot.is_for(parcel):
             try:
                 frame = await self._post.seal("stored", ticket.helper, parcel.cargo)
                 stored = await self._depot.put(parcel.label.id, frame)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from config.settings import Store
-from dispatcher.parcel import MAX_UNPACKED, Stored
+from dispatcher.parcel import MAX_INLINE, MAX_UNPACKED, Parcel, Stored
 
 if TYPE_CHECKING:
     from minio import Minio
@@ -30,10 +30,12 @@ class StoreError(Exception):
 
 class Depot:
     def __init__(self, settings: Store) -> None:
-        self.threshold = settings.threshold
         self._settings = settings
         # A store that hangs must not use up the threads that seal parcels and look up names.
         self._threads = ThreadPoolExecutor(TRANSFERS, "store")
+
+    def is_for(self, parcel: Parcel) -> bool:
+        return len(parcel.cargo) > min(self._settings.threshold, MAX_INLINE)
 
     @cached_property
     def _client(self) -> "Minio":

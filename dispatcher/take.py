@@ -17,7 +17,7 @@ from dispatcher.courier import Courier
 from dispatcher.dead_letters import DEEPEST, Blocked, DeadLetters
 from dispatcher.headers import enqueued_at_ms
 from dispatcher.parcel import PARCEL_BYTES, PARCEL_REQUESTS, Fate, Label, Parcel, split
-from dispatcher.policy import FOREIGN, GO, POISON, Policy
+from dispatcher.policy import FOREIGN, GO, POISON, Policy, queue_of
 from dispatcher.send import Terms
 from dispatcher.site import Site
 from dispatcher.tasks import clock
@@ -48,13 +48,7 @@ class Progress:
 
     @property
     def source(self) -> str:
-        queue = self.service.queue
-        return {
-            "queue": queue,
-            "dead_letters": self.service.dead_letters or "",
-            "deferred": names.deferred(queue),
-            "parked": names.parked(queue),
-        }[self.order.source]
+        return queue_of(self.service, self.order.source)
 
 
 class Taker:

@@ -7,7 +7,7 @@ from model.alert import Action, Alert, Pushed
 from model.order import Decision, Moved, Order, Outcome, Pick, Reason, Source, Ticket
 from model.report import Ask, Grant, LinkQuality, Member, Report, ServiceReport, Spend, Stamp
 from model.request import MARKS, Death, Mark, Request, Wire
-from model.sample import BrokerHealth, Echoed, Sample
+from model.sample import BrokerHealth, Echoed, Look, Sample
 
 __all__ = [
     "MARKS",
@@ -20,6 +20,7 @@ __all__ = [
     "Echoed",
     "Grant",
     "LinkQuality",
+    "Look",
     "Mark",
     "Member",
     "Moved",

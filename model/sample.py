@@ -1,5 +1,7 @@
 """What a site sees of its own broker."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 
@@ -25,6 +27,15 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     ordered: str | None = None  # why order matters here, such as a single active consumer
     missing: bool = False  # there is no such queue
     problem: str | None = None  # why a figure is unknown
+
+
+class Look(NamedTuple):
+    """A service's queues. One that is None was not sampled this time."""
+
+    queue: Sample
+    dead_letters: Sample | None = None
+    deferred: Sample | None = None
+    parked: Sample | None = None
 
 
 class BrokerHealth(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):

@@ -12,6 +12,7 @@ from monitor.guests import Guests
 # offering room, more when judging our own wait. Both err towards moving nothing.
 FIRST_SAFE_GUESS = 2.0
 FIRST_LIKELY_GUESS = 10.0
+RATE_MEMORY = 8  # in looks
 
 
 class Level(NamedTuple):
@@ -112,11 +113,11 @@ class Estimator:
         self.ages.update(level.at - elapsed / 2, joined, sample.depth or 0)
 
         self._surge.add(joined - added, elapsed, exp(-elapsed / self.step))
-        keep = exp(-elapsed / (8 * self.step))
+        keep = exp(-elapsed / (RATE_MEMORY * self.step))
         self._arrivals.add(joined - added, elapsed, keep)
         self._service.add(served, elapsed, keep)
         # Stale totals come in lumps, so these two need a longer memory.
-        keep = exp(-elapsed / (8 * self.step + 2 * sample.lag))
+        keep = exp(-elapsed / (RATE_MEMORY * self.step + 2 * sample.lag))
         if expired is not None:
             self._expiries.add(expired, elapsed, keep)
         if (redelivered := _rise(before.redelivered, sample.redelivered)) is not None:

@@ -26,7 +26,6 @@ LOSS_WINDOW = 50
 class Verdict(Struct, frozen=True, gc=False):
     counts: bool = False  # the report is fresh, and is news
     answer: bool = False  # the sender needs a stamp from us now, to believe us
-    met: bool = False  # this is the first of that run's reports to count
     replayed: bool = False
 
 
@@ -91,7 +90,7 @@ class LinkMeter:
         answer = met or (not run.hears_us and now - run.answered_at >= ANSWER_GAP)
         if answer:
             run.answered_at = now
-        return Verdict(counts=run.proven, answer=answer, met=met)
+        return Verdict(counts=run.proven, answer=answer)
 
     def quality(self, site: str, throughput: float | None = None) -> LinkQuality:
         link = self._sites.get(site)

@@ -11,7 +11,7 @@ import psutil
 from brokers.link import Link
 from brokers.port import BrokerError
 from config import Service
-from model import BrokerHealth, Sample, names
+from model import BrokerHealth, Look, Sample, names
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +20,6 @@ LIST_EVERY = 10.0
 DEAD_LETTERS_EVERY = 5.0
 # Only we add to these queues, and they are looked at again whenever we move anything.
 OWN_EVERY = 60.0
-
-# A service's queue, then its dead letters, deferred and parked requests if they were looked at.
-Looks = tuple[Sample, Sample | None, Sample | None, Sample | None]
 
 
 class Sampler:
@@ -49,7 +46,7 @@ class Sampler:
         for queue in filter(None, _beside(service)):
             self._quiet_until.pop(queue, None)
 
-    async def look(self, services: Mapping[str, Service]) -> dict[str, Looks]:
+    async def look(self, services: Mapping[str, Service]) -> dict[str, Look]:
         """One call to the broker for all. If it fails, every figure is unknown."""
         now = time.monotonic()
         rests = {
@@ -70,11 +67,11 @@ class Sampler:
 
         looks = {}
         for name, service in services.items():
-            dead_letters, deferred, parked = (samples.get(q or "") for q in _beside(service))
-            looks[name] = samples[service.queue], dead_letters, deferred, parked
+            beside = [samples.get(queue or "") for queue in _beside(service)]
+            looks[name] = look = Look(samples[service.queue], *beside)
             # Requests that wait to come back are watched as closely as the queue itself.
-            waiting = any(each and each.depth for each in (dead_letters, deferred))
-            if waiting or any(e and e.depth is None and not e.missing for e in looks[name][1:]):
+            waiting = any(each and each.depth for each in (look.dead_letters, look.deferred))
+            if waiting or any(e and e.depth is None and not e.missing for e in beside):
                 self.touched(service)
         return looks
 

@@ -45,7 +45,6 @@ class Agent:
         self._streams = Streams()
         self._run = self._new_run()
         self._active = False
-        self._stored_token: str | None = None
 
         self.opened = asyncio.Event()  # set once it has its token, or knows that it must wait
         self.reports = self._streams.reports
@@ -88,7 +87,7 @@ class Agent:
     @property
     def token(self) -> str | None:
         configured = self.settings.http.token
-        return configured.get_secret_value() if configured else self._stored_token
+        return configured.get_secret_value() if configured else self._lease.token
 
     @property
     def standby(self) -> bool:
@@ -201,9 +200,7 @@ class Agent:
     async def _acquire(self) -> None:
         """Wait until this agent is the active one, and has read what its forerunner left."""
         while True:
-            held = await self._lease.acquire()
-            self._stored_token = self._lease.token
-            if held:
+            if await self._lease.acquire():
                 try:
                     await self._run.load()
                     return

@@ -23,7 +23,8 @@ from monitor.echo import Echoes
 from monitor.sampler import Sampler
 from monitor.waits import ExactWaits
 from shedder import shelves
-from shedder.deciding.controller import Controller, Duty, Look, Step
+from shedder.deciding.controller import Controller, Step
+from shedder.deciding.duty import Duty
 from shedder.fleet.contacts import Contacts
 from shedder.fleet.discovery import Discovery
 from shedder.fleet.pausing import Pausing
@@ -76,7 +77,7 @@ class Run:
         self.home = Link(settings.broker)
         self._sampler = Sampler(self.home)
         self._echoes = Echoes(self.home, self._echoed)
-        self._waits = ExactWaits(self.home, self._missed, self._apply)
+        self._waits = ExactWaits(self.home, self.controller.missed, self._apply)
         self.contacts = Contacts(me, self.home, settings, self, rival_spoke)
         self.dispatcher = Dispatcher(
             me,
@@ -186,18 +187,15 @@ class Run:
         now = time.monotonic()
         for name, look in looks.items():
             if self.services.get(name) == services[name]:  # unless a reload changed it meanwhile
-                self.controller.sampled(name, Look(*look), now)
-                self._echoes.sampled(name, look[0], now)
+                self.controller.sampled(name, look, now)
+                self._echoes.sampled(name, look.queue, now)
 
     def _hosted(self, health: BrokerHealth, cpu: float) -> None:
         self.controller.host(self.home.broker is not None, health, cpu)
 
     def _echoed(self, echoed: Echoed) -> None:
-        self.controller.echoed(echoed, time.monotonic())
+        self.controller.echoed(echoed)
         self._streams.echoes.on_next(echoed)
-
-    def _missed(self, service: str) -> None:
-        self.controller.missed(service, 1, time.monotonic())
 
     def _moved(self, moved: Moved) -> None:
         self.controller.moved(moved, time.monotonic())

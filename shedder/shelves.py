@@ -7,21 +7,17 @@ from brokers.link import Link
 from brokers.port import Broker, BrokerError, Refused
 from config import Service
 from dispatcher.listing import Shelf, look
-from model import names
+from dispatcher.policy import queue_of
 from shedder.views import Listing, SetAside, Unavailable
 
 SHELVES: tuple[Shelf, ...] = ("parked", "dead_letters")
-
-
-def _queue(service: Service, shelf: Shelf) -> str:
-    return names.parked(service.queue) if shelf == "parked" else service.dead_letters or ""
 
 
 async def occupied(
     home: Link, services: Mapping[str, Service], shelf: Shelf
 ) -> dict[str, int | None]:
     """How many each service has on this shelf, leaving out those known to have none."""
-    queues = {name: queue for name, each in services.items() if (queue := _queue(each, shelf))}
+    queues = {name: queue for name, each in services.items() if (queue := queue_of(each, shelf))}
     try:
         samples = await home.require().sample(sorted(set(queues.values())))
     except BrokerError as error:
@@ -64,7 +60,7 @@ async def _listing(
     return Listing(
         service=name,
         source=shelf,
-        queue=_queue(service, shelf),
+        queue=queue_of(service, shelf),
         count=count,
         requests=requests,
         problem=problem,

@@ -18,6 +18,7 @@ from model import (
     Decision,
     Echoed,
     LinkQuality,
+    Look,
     Member,
     Moved,
     Order,
@@ -29,7 +30,7 @@ from model import (
 from shedder.deciding.duty import Duty, Progress
 from shedder.deciding.peers import Peers, grant_life
 from shedder.deciding.planner import Limits
-from shedder.deciding.station import SLOWEST, Look, Station
+from shedder.deciding.station import SLOWEST, Station
 
 __all__ = ["Controller", "Duty", "Look", "Progress", "Step"]
 
@@ -127,13 +128,13 @@ class Controller:
         if station := self._stations.get(service):
             station.sampled(look, now)
 
-    def echoed(self, echoed: Echoed, now: float) -> None:
+    def echoed(self, echoed: Echoed) -> None:
         if station := self._stations.get(echoed.service):
             station.echoed(echoed)
 
-    def missed(self, service: str, count: int, now: float) -> None:
+    def missed(self, service: str) -> None:
         if station := self._stations.get(service):
-            station.sla_misses += count
+            station.sla_misses += 1
 
     def pushed(self, pushed: Pushed, now: float) -> None:
         self._engine.push(pushed, now)

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from config.settings import Service
-from model import Alert, Decision, Echoed, Member, Sample, ServiceReport, Source
+from model import Alert, Decision, Echoed, Look, Member, ServiceReport, Source
 from monitor.estimate import Estimator
 from shedder.deciding import grants
 from shedder.deciding.peers import Peers
@@ -17,17 +16,6 @@ LOOKS_PER_SLA = 12
 QUICKEST, SLOWEST = 0.1, 5.0
 RETELL = 10.0
 BUSY_GAP = 0.25
-
-
-class Look(NamedTuple):
-    """A service's queues. One that is None was not sampled this time."""
-
-    queue: Sample
-    dead_letters: Sample | None = None
-    deferred: Sample | None = None
-    parked: Sample | None = None
-
-
 SOURCES: tuple[Source, ...] = ("queue", "dead_letters", "deferred", "parked")
 
 

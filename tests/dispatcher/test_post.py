@@ -90,7 +90,6 @@ async def test_reports_reach_every_peer_but_not_their_sender(sites):
     a.report()
     await until(lambda: b.reports and c.reports and a.frames)
     assert b.reports == c.reports and not a.reports
-    assert a.post.peers["b"].sent_bytes == b.post.peers["a"].received_bytes > 0
 
 
 async def test_a_note_is_accepted_from_a_member_that_is_not_yet_a_peer(sites):

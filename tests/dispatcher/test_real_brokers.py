@@ -235,8 +235,9 @@ async def test_a_request_that_expires_everywhere_is_parked_by_our_own_count(rabb
         await holds(node, 1, f"dead.{node.agent}")
         await node.shed(to, 1, **REVIVE)
     [entry] = await look(a.client, a.services["orders"], "parked", 5)
-    assert (entry.reason, entry.hops, entry.correlation_id) == ("expired", 2, "c-1")
+    assert (entry.reason, entry.hops) == ("expired", 2)
     [parked] = await a.read(1, names.parked(a.queue))
+    assert wires.describe(parked).correlation_id == "c-1"
     assert (parked.life_ms, parked.marks["shed_life_ms"], parked.priority) == (None, 50, 3)
 
 

@@ -62,7 +62,7 @@ async def test_a_request_that_expires_everywhere_is_parked_and_can_be_replayed(a
     assert (parked.life_ms, parked.priority, parked.marks["shed_hops"]) == (None, 2, 2)
     assert b.count("parked") == 1
     [entry] = await look(b.client, b.services["orders"], "parked", 10)
-    assert (entry.source, entry.reason, entry.hops) == ("parked", "expired", 2)
+    assert (entry.reason, entry.hops) == ("expired", 2)
     assert entry.at == parked.marks["shed_parked_at"] / 1000
 
     await b.shed(a, 1, source="parked", reason="replay")

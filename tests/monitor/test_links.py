@@ -33,9 +33,9 @@ def test_a_new_run_is_believed_after_one_round_trip_and_the_answers_then_stop():
     first = a.tell(b, 0.0)
     assert (first.counts, first.answer) == (False, True)
     for verdict in (b.tell(a, 0.04), a.tell(b, 0.08)):
-        assert (verdict.counts, verdict.met, verdict.answer) == (True, True, True)
+        assert (verdict.counts, verdict.answer) == (True, True)
     last = b.tell(a, 0.12)
-    assert (last.counts, last.met, last.answer) == (True, False, False)
+    assert (last.counts, last.answer) == (True, False)
 
 
 def test_a_clock_five_minutes_ahead_is_measured_and_changes_nothing_else():
