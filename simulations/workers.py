@@ -21,12 +21,16 @@ def side_by_side(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Itera
         yield from map(work, tasks)
         return
     # Forking is unsafe beside the progress bar's thread.
-    with ProcessPoolExecutor(workers, get_context("spawn"), _start_worker) as pool:
-        yield from pool.map(work, tasks)
+    pool = ProcessPoolExecutor(workers, get_context("spawn"), _start_worker)
+    try:
+        # Not `pool.map`: on Python 3.11, its cancelling prints a traceback after Ctrl-C.
+        for future in [pool.submit(work, task) for task in tasks]:
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _start_worker() -> None:
-    os.nice(10)  # the agent and the broker come first
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
     Thread(target=_end_with_parent, daemon=True).start()
 

@@ -4,8 +4,7 @@ import random
 from collections import deque
 from dataclasses import dataclass
 
-from model import Member, Order, Sample, Source
-from shedder.deciding.controller import Look
+from model import Look, Member, Order, Sample, Source
 from simulations.engine.figures import LARGE_TAKE, FreshFigures, StaleFigures
 from simulations.engine.queues import Item
 from simulations.engine.world import World

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from config import Service, Settings
 from config.services import resolve
+from monitor.estimate import RATE_MEMORY
 from shedder.deciding.station import period
 from shedder.records.history import CHUNK, Past, Point, margin
 from simulations.history.episodes import Episode
@@ -20,7 +21,6 @@ _BUDGET_REQUESTS = 10_000_000
 _LONGEST = 900.0  # of one stretch's trouble, or two SLAs if that is more
 _MOST_SITES = 10
 _SLOWDOWN = 0.75  # busy consumers below this share of their usual speed have really slowed
-_RATE_MEMORY = 8  # in looks: the time constant with which the estimator smooths an arrival rate
 
 
 @dataclass
@@ -144,7 +144,7 @@ def _unsmoothed(points: list[Point]) -> list[Point]:
             continue
         apart = (after.at - after.span / 2) - (before.at - before.span / 2)
         slope = (after.arrival_rate - before.arrival_rate) / max(apart, point.span)
-        rate = point.arrival_rate + slope * _RATE_MEMORY * period(point.sla)
+        rate = point.arrival_rate + slope * RATE_MEMORY * period(point.sla)
         sharp[index] = replace(point, arrival_rate=max(0.0, rate))
     return sharp
 
