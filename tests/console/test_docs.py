@@ -17,7 +17,7 @@ from console.cli import COMMANDS, app
 from console.overview import SiteState
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["quickstart", "settings", "cli", "api", "deploy"]
+PAGES = ["quickstart", "settings", "cli", "api", "deploy", "drains", "large-fleets", "dead-letters"]
 ENVIRON = {"PEER_PASSWORD": "p", "BROKER_PASSWORD": "p", "FLEET_KEY": "k" * 32}
 REQUIRED = {"site": "x", "broker": "memory://x", "fleet_key": "${FLEET_KEY}", "services": {}}
 
@@ -80,5 +80,5 @@ def test_command_examples_parse():
     group = typer.main.get_command(app)
     lines = re.findall(r"^shedder (.*)", "".join(examples("sh")), re.M)
     assert len(lines) > 10
-    for name, *arguments in map(shlex.split, lines):
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
         group.get_command(None, name).make_context(name, arguments)
