@@ -12,6 +12,7 @@ from brokers.activemq.openwire.primitives import INT, LONG, SHORT, Reader, java_
 
 _COMMAND = 5  # a command's id, and whether it wants a response
 _DELIVERY = struct.Struct(">?qb")
+_PAIR = struct.Struct(">qq")
 _TIMES = struct.Struct(">qq?")
 _DEEPEST = 4
 _IDS: dict[int, int] = {  # how many bytes follow the name
@@ -140,7 +141,7 @@ def frame(data: bytes) -> Frame | None:
     if kind == Kind.RESPONSE:
         return Response(reader.number(INT))
     if kind == Kind.DISPATCH:
-        consumer = _required_id(reader).value
+        consumer = _id(reader).value
         _skip_destination(reader)
         try:
             return Dispatch(consumer, _message(reader, reader.byte(), 0) if reader.byte() else None)
@@ -162,30 +163,29 @@ def _exception(reader: Reader) -> str:
     return (text or name or "no reason given")[:300]
 
 
-def _id(reader: Reader) -> Id | None:
+def _id(reader: Reader) -> Id:
     if not reader.byte():
-        return None
+        raise ValueError("an id is missing")
     kind = reader.byte()
-    if kind not in _IDS:
-        raise ValueError(f"type {kind} is not an id")
-    name, numbers = reader.raw_string() or b"", reader.take(_IDS[kind])
-    first, second = (
-        int.from_bytes(numbers[:8], signed=True),
-        int.from_bytes(numbers[8:], signed=True),
-    )
+    if kind not in (Kind.CONSUMER_ID, Kind.PRODUCER_ID):
+        raise ValueError(f"type {kind} is not the id of a consumer or a producer")
+    name, (first, second) = reader.raw_string() or b"", reader.numbers(_PAIR)
     return Id(name, second, first) if kind == Kind.PRODUCER_ID else Id(name, first, second)
 
 
-def _required_id(reader: Reader) -> Id:
-    if found := _id(reader):
-        return found
-    raise ValueError("an id is missing")
+def _skip_id(reader: Reader) -> None:
+    if reader.byte():
+        kind = reader.byte()
+        if kind not in _IDS:
+            raise ValueError(f"type {kind} is not an id")
+        reader.raw_string()
+        reader.take(_IDS[kind])
 
 
 def _skip_ids(reader: Reader) -> None:
     if reader.byte():
         for _ in range(reader.number(SHORT)):
-            _id(reader)
+            _skip_id(reader)
 
 
 def _skip_destination(reader: Reader) -> None:
@@ -207,7 +207,7 @@ def _skip_transaction(reader: Reader) -> None:
     if reader.byte():
         if reader.byte() == Kind.LOCAL_TRANSACTION:
             reader.take(LONG.size)
-            _id(reader)
+            _skip_id(reader)
         else:
             reader.take(INT.size)
             reader.blob()
@@ -218,7 +218,7 @@ def _message_id(reader: Reader) -> MessageId:
     start = reader.at
     if (reader.byte(), reader.byte()) != (1, Kind.MESSAGE_ID):
         raise ValueError("a message has no id")
-    view, producer, sequence = reader.raw_string(), _required_id(reader), reader.number(LONG)
+    view, producer, sequence = reader.raw_string(), _id(reader), reader.number(LONG)
     reader.take(LONG.size)
     return MessageId(reader.data[start : reader.at], view, producer, sequence)
 
@@ -227,25 +227,25 @@ def _message(reader: Reader, kind: int, depth: int) -> Message:
     if kind not in MESSAGES or depth > _DEEPEST:
         raise ValueError(f"type {kind} is not a message, or is nested too deep")
     reader.take(_COMMAND)
-    _id(reader)
+    _skip_id(reader)
     _skip_destination(reader)
     _skip_transaction(reader)
     first_destination, message_id = _destination(reader), _message_id(reader)
     _skip_transaction(reader)
     group, group_sequence = reader.raw_string(), reader.number(INT)
     correlation_id = reader.raw_string()
-    persistent, expires_ms, priority = _DELIVERY.unpack(reader.take(_DELIVERY.size))
+    persistent, expires_ms, priority = reader.numbers(_DELIVERY)
     reply_to, timestamp_ms, type_ = _destination(reader), reader.number(LONG), reader.raw_string()
     content, properties = reader.blob(), reader.blob()
     about = _subject(reader, depth) if reader.byte() else None
-    _id(reader)  # the target consumer
+    _skip_id(reader)  # the target consumer
     compressed = bool(reader.take(1 + INT.size)[0])  # then the redelivery counter
     _skip_ids(reader)  # the brokers passed
     reader.take(LONG.size)
     user_id = reader.raw_string()
     reader.take(2)
     _skip_ids(reader)  # the cluster
-    broker_in_ms = _TIMES.unpack(reader.take(_TIMES.size))[0]
+    broker_in_ms = reader.number(_TIMES)
     if kind == Kind.BLOB_MESSAGE:
         reader.raw_string()
         reader.raw_string()
@@ -276,13 +276,13 @@ def _subject(reader: Reader, depth: int) -> Message | Joined | Left:
     kind = reader.byte()
     if kind == Kind.REMOVE:
         reader.take(_COMMAND)
-        left = Left(_required_id(reader))
+        left = Left(_id(reader))
         reader.take(LONG.size)
         return left
     if kind != Kind.CONSUMER:
         return _message(reader, kind, depth + 1)
     reader.take(_COMMAND)
-    consumer, browser = _required_id(reader), bool(reader.byte())
+    consumer, browser = _id(reader), bool(reader.byte())
     _skip_destination(reader)
     prefetch = reader.number(INT)
     reader.take(INT.size + 1)
@@ -292,7 +292,7 @@ def _subject(reader: Reader, depth: int) -> Message | Joined | Left:
     _skip_ids(reader)
     if reader.byte():  # a network bridge's filter
         reader.take(1)
-        _id(reader)
+        _skip_id(reader)
         reader.take(2 * INT.size)
     reader.take(3)
     _skip_ids(reader)

@@ -20,6 +20,7 @@ _FIXED = {
     for tag, code in zip(range(T_BOOL, T_STRING), "?bHhiqdf", strict=True)
 }
 _LONGEST_SMALL_STRING = 8190
+_CUT_SHORT = "a field runs past the end of its frame"
 
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 
@@ -92,23 +93,31 @@ class Reader:
         start = self.at
         self.at = end = start + size
         if size < 0 or end > len(self.data):
-            raise ValueError("a field runs past the end of its frame")
+            raise ValueError(_CUT_SHORT)
         return self.data[start:end]
 
     def byte(self) -> int:
         try:
             value = self.data[self.at]
         except IndexError:
-            raise ValueError("a field runs past the end of its frame") from None
+            raise ValueError(_CUT_SHORT) from None
         self.at += 1
         return value
 
     def number(self, shape: struct.Struct) -> int:
-        value: int = shape.unpack(self.take(shape.size))[0]
+        value: int = self.numbers(shape)[0]
         return value
 
+    def numbers(self, shape: struct.Struct) -> tuple[Any, ...]:
+        try:
+            values = shape.unpack_from(self.data, self.at)
+        except struct.error:
+            raise ValueError(_CUT_SHORT) from None
+        self.at += shape.size
+        return values
+
     def utf(self) -> bytes:
-        return self.take(int.from_bytes(self.take(2)))
+        return self.take(self.numbers(SHORT)[0])
 
     def raw_string(self) -> bytes | None:
         return self.utf() if self.byte() else None

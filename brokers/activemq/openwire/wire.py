@@ -1,6 +1,7 @@
 """Between a request and an OpenWire message. Bodies and properties stay the bytes they were."""
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -48,6 +49,8 @@ class Native(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(Native).decode
+# The requests of a parcel have most of their marks in common. Typed, since True equals 1.
+_mark = lru_cache(maxsize=64, typed=True)(primitives.entry)
 
 
 def native_of(request: Request) -> Native:
@@ -143,7 +146,7 @@ class Writer:
             content = INT.pack(len(request.body)) + request.body
         elif native.content == "none" and not request.body:
             content = None
-        marks = [primitives.entry(name, value) for name, value in request.marks.items()]
+        marks = [_mark(name, value) for name, value in request.marks.items()]
         priority = conventions.DEFAULT_PRIORITY if request.priority is None else request.priority
         expires_ms = conventions.expiry(request.life_ms, now_ms)
         fields = (

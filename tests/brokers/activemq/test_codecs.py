@@ -60,6 +60,12 @@ def test_a_frame_is_read_the_same_a_byte_at_a_time():
     assert not buffer
 
 
+def test_marks_that_python_calls_equal_keep_their_types():
+    for value in (1, True, 1):
+        (frame,) = decode.frames(bytearray(dispatch(replace(REQUEST, marks={"shed": value}))))
+        assert primitives.values(frame.message.properties)["shed"] is value
+
+
 @settings(max_examples=600)
 @given(st.lists(st.tuples(st.integers(4, 2**16), st.integers(0, 255)), min_size=1, max_size=4))
 def test_a_damaged_message_is_read_or_is_a_value_error(damage):
