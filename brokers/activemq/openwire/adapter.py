@@ -14,9 +14,10 @@ from brokers.activemq.openwire import encode, primitives, wire
 from brokers.activemq.openwire.connection import Connection, Subscription, Transaction
 from brokers.activemq.openwire.decode import Dispatch, Id, Joined, Left, Message, Unreadable
 from brokers.activemq.openwire.hand import Hand, unreadable
+from brokers.activemq.openwire.held import Held
 from brokers.activemq.openwire.kinds import NOT_JMS
-from brokers.activemq.session import NOT_HELD, Consumer, Figures
-from brokers.port import Acknowledge, Broker, BrokerError, Cancel, Refused
+from brokers.activemq.session import Consumer, Figures
+from brokers.port import Acknowledge, Broker, Cancel, Refused
 from config.settings import BrokerSettings, Endpoint
 from model import Request, Wire
 
@@ -77,22 +78,8 @@ class Session:
     async def consume(
         self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
     ) -> Cancel:
-        connection = self._connection
-        consumer = Subscription(connection, queue)
-        held: set[bytes] = set()
-
-        async def acknowledge(message_id: bytes) -> None:
-            if not consumer.active or message_id not in held:
-                raise BrokerError(NOT_HELD)
-            held.remove(message_id)
-            connection.tell(encode.ack(consumer.id, queue, message_id))
-
-        def receive(frame: Dispatch | Unreadable) -> None:
-            if isinstance(frame, Dispatch) and (message := frame.message):
-                held.add(message.id.raw)
-                handler(wire.read(message, now_ms()), partial(acknowledge, message.id.raw))
-
-        await consumer.open(receive, prefetch)
+        consumer = Subscription(self._connection, queue)
+        await consumer.open(Held(consumer, handler).receive, prefetch)
         return consumer.close
 
     async def listen(self, address: str, handler: Callable[[Request], None]) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Sequence
-from uuid import uuid4
+from secrets import token_urlsafe
 
 from brokers import wires
 from brokers.activemq.line import BEAT, SILENT_BEATS, Answers, Line, now_ms
@@ -29,12 +29,14 @@ class Connection(Line):
 
     def __init__(self) -> None:
         super().__init__()
-        self.id = f"{encode.OUR_IDS}{uuid4().hex}-1:1"
+        # Short, since it is in each message's id, and KahaDB spends most of its time writing those.
+        self.id = f"{encode.OUR_IDS}{token_urlsafe(9)}-1:1"
         self.handlers: dict[int, Handler] = {}
         self.numbers = itertools.count(1)
         # STOMP clients cannot acknowledge a message whose id has a text view.
         self.keeps_ids: Callable[[str], bool] = lambda _: True
         self._writer = Writer(self.id)
+        self._owed: set[Callable[[], list[Command]]] = set()
         self._hello: asyncio.Future[Hello] = self._loop.create_future()
 
     async def greet(self, endpoint: Endpoint) -> None:
@@ -65,6 +67,22 @@ class Connection(Line):
 
     def tell(self, *commands: Command) -> None:
         self.write(b"".join(map(encode.frame, commands)))
+
+    def tell_soon(self, commands: Callable[[], list[Command]]) -> None:
+        """Call it once and send the result: on the loop's next turn, or before any other write."""
+        if self.ended.done():
+            raise BrokerError(self.ended.result())
+        if not self._owed:
+            self._loop.call_soon(self._send_owed)
+        self._owed.add(commands)
+
+    def write(self, data: bytes) -> None:
+        self._send_owed()
+        super().write(data)
+
+    def _send_owed(self) -> None:
+        while self._owed and not self.ended.done():
+            super().write(b"".join(map(encode.frame, self._owed.pop()())))
 
     def ask(self, *commands: Command) -> Answers:
         answers = self.expect(len(commands))

@@ -1,6 +1,8 @@
 """Writes the commands that we send. Each is a type and fields, until `frame` numbers it."""
 
+import itertools
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from brokers.activemq import addresses
@@ -99,10 +101,19 @@ def ack(consumer: bytes, address: str, message_id: bytes) -> Command:
     return Command(Kind.ACK, fields + message_id * 2 + INT.pack(1) + NULL)
 
 
-def ack_run(consumer: bytes, address: str, transaction: bytes, run: list[bytes]) -> Command:
-    """The broker refuses it unless the ends and the count match what it dispatched."""
+def ack_runs(
+    consumer: bytes, address: str, transaction: bytes, ids: Mapping[int, bytes]
+) -> list[Command]:
+    """One for each unbroken run. `ids` are keyed by their places in the order of dispatch.
+
+    The broker refuses one whose ends do not match what it dispatched.
+    """
     fields = destination(address) + transaction + consumer + bytes([_ACK_RANGE])
-    return Command(Kind.ACK, fields + run[0] + run[-1] + INT.pack(len(run)) + NULL)
+    acks = []
+    for _, places in itertools.groupby(enumerate(sorted(ids)), lambda at: at[1] - at[0]):
+        run = [ids[place] for _, place in places]
+        acks.append(Command(Kind.ACK, fields + run[0] + run[-1] + INT.pack(len(run)) + NULL))
+    return acks
 
 
 def transaction(name: str, transaction: bytes, step: int) -> Command:

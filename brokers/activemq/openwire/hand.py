@@ -1,7 +1,6 @@
 """Takes by pulling, so that the broker sends nothing that we did not ask for."""
 
 import asyncio
-import itertools
 from collections.abc import Awaitable, Callable, Collection
 from typing import cast
 
@@ -53,12 +52,9 @@ class Hand:
 
     async def remove(self, transaction: session.Transaction, indexes: Collection[int]) -> None:
         """One acknowledgement covers each unbroken run. If one fails, so does the commit."""
-        consumer, within, acks = self._subscription, cast(Transaction, transaction).id, []
-        for _, run in itertools.groupby(enumerate(sorted(indexes)), lambda at: at[1] - at[0]):
-            ids = [found.raw for _, index in run if (found := self._ids[index])]
-            if ids:
-                acks.append(encode.ack_run(consumer.id, consumer.address, within, ids))
-        self._connection.tell(*acks)
+        consumer, within = self._subscription, cast(Transaction, transaction).id
+        ids = {index: found.raw for index in indexes if (found := self._ids[index])}
+        self._connection.tell(*encode.ack_runs(consumer.id, consumer.address, within, ids))
 
     async def release(self) -> None:
         await self._subscription.close()

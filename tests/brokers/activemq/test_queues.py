@@ -38,6 +38,23 @@ async def test_prefetched_requests_are_in_flight_and_cannot_be_taken(home, join,
     assert await empty(broker, queue) == []
 
 
+@pytest.mark.parametrize("leave", ["cancel", "close"])
+async def test_acknowledgements_made_together_remove_those_and_no_others(
+    home, join, queue, wire, leave
+):
+    broker, consumer, held = await join(home, wire, queue), await join(home, wire), []
+    await broker.publish(queue, numbered(12))
+    cancel = await consumer.consume(queue, lambda _, acknowledge: held.append(acknowledge), 12)
+    await until(lambda: len(held) == 12)
+    await held[5]()
+    await shows(broker, queue, in_flight=11)
+    for number in (10, 2, 1, 4, 6, 7, 9):
+        await held[number]()
+    await (cancel() if leave == "cancel" else consumer.close())
+    await shows(broker, queue, depth=4, in_flight=0)
+    assert [int(request.body) for request in await empty(broker, queue)] == [0, 3, 8, 11]
+
+
 async def test_racing_a_consumer_loses_and_repeats_nothing(home, join, queue, wire):
     broker, seen, acknowledging = await join(home, wire, queue), [], []
     await broker.publish(queue, numbered(3000))
