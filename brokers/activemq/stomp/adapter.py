@@ -21,9 +21,10 @@ from brokers.port import Acknowledge, Broker, BrokerError, Cancel
 from config.settings import BrokerSettings, Endpoint
 from model import Request, Wire
 
-# The broker remembers every subscription until its connection ends, and looks through them all
-# at each commit. So past this many, takes move to a second connection, which is replaced in turn.
+# Until a connection ends, the broker keeps each of its subscriptions on its heap, with every
+# message taken through them. So takes have a connection of their own, replaced at these limits.
 SUBSCRIPTIONS_A_CONNECTION = 2000
+BYTES_A_CONNECTION = 16 * 2**20
 
 _OWN_TEMPORARY = "/temp-queue/"
 
@@ -49,9 +50,11 @@ class Session:
 
     def __init__(self, connection: Connection, settings: BrokerSettings, endpoint: Endpoint):
         self.line: Line = connection
-        self._main = self._taking = connection
+        self._main = connection
+        self._taking: Connection | None = None
         self._settings, self._endpoint = settings, endpoint
         self._hands: set[Hand] = set()
+        self._browsing: list[Connection] = []
         self._replacing = asyncio.Lock()
         self._temporaries = itertools.count(1)
         connection.ended.add_done_callback(lambda _: self._end_the_rest())
@@ -95,12 +98,17 @@ class Session:
             "activemq.prefetchSize": str(limit + 1),
         } | ({"selector": selector} if selector else {})
         connection = await self._for_taking()
-        subscription = await connection.subscribe(wire.destination(queue), receive, headers)
+        self._browsing.append(connection)
         try:
-            await connection.result(done)
+            subscription = await connection.subscribe(wire.destination(queue), receive, headers)
+            try:
+                await connection.result(done)
+            finally:
+                left = connection.unsubscribe(subscription)
+            await connection.agreed(left)
         finally:
-            left = connection.unsubscribe(subscription)
-        await connection.agreed(left)
+            self._browsing.remove(connection)
+            self._retire(connection)
         return found
 
     async def consume(
@@ -179,13 +187,15 @@ class Session:
 
     async def _for_taking(self) -> Connection:
         async with self._replacing:
-            old = self._taking
-            if old.ended.done() or old.subscriptions >= SUBSCRIPTIONS_A_CONNECTION:
-                if not self._main.ended.done():
-                    fresh = Connection()
-                    await fresh.open(self._settings, self._endpoint)
-                    self._taking = fresh
-                    self._retire(old)
+            if self._taking is None or _spent(self._taking):
+                self._retire(self._taking)
+                self._taking = Connection()
+                try:
+                    if not self._main.ended.done():
+                        await self._taking.open(self._settings, self._endpoint)
+                except BaseException:
+                    self._taking.end("the connection could not be opened")
+                    raise
                 if self._main.ended.done():
                     self._end_the_rest()
             return self._taking
@@ -194,13 +204,25 @@ class Session:
         self._hands.discard(hand)
         self._retire(hand.connection)
 
-    def _retire(self, connection: Connection) -> None:
-        if connection not in (self._main, self._taking, *(h.connection for h in self._hands)):
+    def _retire(self, connection: Connection | None) -> None:
+        in_use = connection in self._browsing or any(
+            h.connection is connection for h in self._hands
+        )
+        if connection and _spent(connection) and not in_use:
             connection.end("the connection was replaced")
 
     def _end_the_rest(self) -> None:
-        for connection in {self._taking, *(h.connection for h in self._hands)} - {self._main}:
-            connection.end("the connection is closed")
+        for connection in {self._taking, *self._browsing, *(h.connection for h in self._hands)}:
+            if connection:
+                connection.end("the connection is closed")
+
+
+def _spent(connection: Connection) -> bool:
+    return (
+        connection.ended.done()
+        or connection.subscriptions >= SUBSCRIPTIONS_A_CONNECTION
+        or connection.delivered >= BYTES_A_CONNECTION
+    )
 
 
 def _map(body: bytes) -> Figures:

@@ -20,6 +20,7 @@ Headers = dict[str, str]
 Handler = Callable[[Headers, bytes], None]
 
 MAX_HEADERS_BYTES = 16 * 2**20
+HEAP_A_MESSAGE = 3000
 _START = re.compile(rb"[\r\n]*")
 _COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
 
@@ -80,6 +81,7 @@ class Connection(Line):
         super().__init__()
         self.id = ""
         self.subscriptions = 0  # ever made
+        self.delivered = 0  # about how much of the broker's heap all its messages took
         self._frames: list[bytes] = []
         self._stomp = Protocol12(self, auto_content_length=False)
         self._splitter = Splitter()
@@ -123,6 +125,7 @@ class Connection(Line):
         for frame in self._splitter.frames(buffer):
             headers = frame.headers
             if frame.cmd == "MESSAGE":
+                self.delivered += len(frame.body) + HEAP_A_MESSAGE
                 if handler := self._handlers.get(headers.get("subscription")):
                     handler(headers, frame.body)
             elif frame.cmd == "CONNECTED" and not self._connected.done():

@@ -1,6 +1,7 @@
 """What both adapters make of a real broker's queues."""
 
 import asyncio
+import subprocess
 from collections import Counter
 
 import pytest
@@ -15,6 +16,7 @@ from brokers.port import BrokerError, NoSuchQueue, Refused
 from brokers.wires import Plain
 from config.settings import Service
 from model import Request
+from simulations.servers.base import program
 from tests.brokers.activemq.moves import PLENTY, empty, numbered, sample, shows
 from tests.waiting import until
 
@@ -192,8 +194,29 @@ async def test_takes_over_stomp_move_on_before_the_broker_piles_up_subscriptions
     for batch in batches:
         await batch.commit(queue, [])
     assert len(opened) > 3
-    assert sum(not connection.ended.done() for connection in opened) == 2
+    assert [connection for connection in opened if not connection.ended.done()] == opened[:1]
     assert [int(request.body) for request in await empty(broker, queue)] == list(range(12, 20))
+
+
+async def test_the_broker_does_not_keep_what_was_taken_over_stomp(home, join, queue, monkeypatch):
+    def on_heap():
+        command = [program("jmap"), "-histo:live", str(home.process.pid)]
+        lines = subprocess.check_output(command, text=True).splitlines()
+        return sum(int(row.split()[1]) for row in lines if row.endswith(".MessageDispatch"))
+
+    monkeypatch.setattr(stomp, "BYTES_A_CONNECTION", 2**20)
+    broker = await join(home, "stomp", queue)
+    await broker.publish(queue, numbered(2000))
+    before, taken = await asyncio.to_thread(on_heap), 0
+    while taken < 2000:
+        batch = await broker.take(queue, 200, PLENTY)
+        await batch.commit(queue, [])
+        taken += len(batch.requests)
+
+    async def released():
+        return await asyncio.to_thread(on_heap) - before < 600
+
+    await until(released)
 
 
 async def test_exact_waits_count_consumers_and_expiry_but_not_our_takes(away, join, queue, wire):
