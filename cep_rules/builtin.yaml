@@ -10,7 +10,7 @@ vars:
   near_keep: 0.85   # and then home keeps what it can serve within this
   fill: 0.8         # a helper grants what would be served within this, all waits counted
   refill: 0.3       # deferred, expired and replayed requests come home up to this wait
-  late: 0.8         # with `when_late: defer`, requests older than this step aside
+  late: 0.7         # with `when_late: defer`, requests older than this step aside
   lull: 5           # this long after the last one did, a site still overloaded sends them away
   gone: 0.1         # with no consumers, ask for help at this wait
   gone_keep: 0.3    # and send the requests that have waited longer than this
