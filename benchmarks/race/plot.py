@@ -30,6 +30,7 @@ def main() -> None:
             label.set_fontweight("bold" if label.get_text() in WITH_AGENTS else "normal")
         axes.invert_yaxis()
         axes.margins(x=0.15)
+        axes.locator_params(axis="x", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(options.picture, dpi=110)

@@ -76,6 +76,18 @@ def test_the_containers_settings_load():
     assert load_settings(ROOT / "deploy/site/site.yaml", ENVIRON).http.listen.port == 8480
 
 
+@pytest.mark.parametrize(
+    "file", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda f: f.stem
+)
+def test_links_lead_somewhere(file):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text()):
+        target = file.parent / path if path else file
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
+
+
 def test_command_examples_parse():
     group = typer.main.get_command(app)
     lines = re.findall(r"^shedder (.*)", "".join(examples("sh")), re.M)
