@@ -141,7 +141,8 @@ class Controller:
 
     def heard(self, report: Report, now: float) -> None:
         last = self.fleet.heard.get((report.member.site, report.member.agent))
-        before = {name: last.services.get(name) for name in self._dealt(report)} if last else {}
+        dealt = {s.name: s for s in report.services if s.ask or s.grants}
+        before = {name: last.services.get(name) for name in dealt} if last else {}
         if not self.fleet.hear(report, now):
             return
         if last and last.report.member != report.member:
@@ -151,15 +152,11 @@ class Controller:
                 known.planner.books.keep(runs)
         if report.whole:
             self._engine.observe(report, now)
-        for name, figures in self._dealt(report).items():
+        for name, figures in dealt.items():
             if (station := self._stations.get(name)) and self._urgent(
                 station, figures, before.get(name)
             ):
                 self._hurry(station)
-
-    @staticmethod
-    def _dealt(report: Report) -> dict[str, ServiceReport]:
-        return {s.name: s for s in report.services if s.ask or s.grants}
 
     def _urgent(self, station: Station, new: ServiceReport, old: ServiceReport | None) -> bool:
         """Whether someone is waiting on us, or we were waiting on them."""
