@@ -24,6 +24,7 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     prefetch: int | None = None  # the largest among the consumers; 0 is no limit
     max_length: int | None = None
     max_bytes: int | None = None
+    auto_ack: bool = False  # a consumer acknowledges nothing, so what waits inside it is hidden
     ordered: str | None = None  # why order matters here, such as a single active consumer
     missing: bool = False  # there is no such queue
     problem: str | None = None  # why a figure is unknown
