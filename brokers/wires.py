@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from brokers.plain import Plain
 from model import Request, Wire
 
-__all__ = ["Plain", "build", "convert", "describe", "obstacle"]
+__all__ = ["BY_MESSAGE_ID", "Plain", "build", "convert", "describe", "obstacle"]
 
 HIGHEST_JMS_PRIORITY = 9
 LONGEST_AMQP_NAME = 255
+BY_MESSAGE_ID = "its reply is matched by its message id, which would change"
 _ACTIVEMQ = ("stomp", "openwire")
 _NOT_JAVAS = re.compile(rb"[\x00\xf0-\xff]")
 
@@ -119,7 +120,7 @@ def _misread(request: Request, sent: Plain, wire: Wire) -> str | None:
         return "it belongs to a message group"
     if request.reply_to and sent.message_id and sent.correlation_id is None:
         keeps_id = wire == "openwire" and sent.message_id.startswith("ID:")
-        return None if keeps_id else "its reply is matched by its message id, which would change"
+        return None if keeps_id else BY_MESSAGE_ID
     return None
 
 

@@ -26,16 +26,18 @@ class WayBack(NamedTuple):
         return cls(address)
 
     def through(self, member: Member) -> "WayBack":
-        return WayBack(self.address, (*self.via, (member.site, member.agent)))
+        stop = member.site, member.agent
+        return self if stop in self.via else WayBack(self.address, (*self.via, stop))
 
     def name_at(self, member: Member) -> str:
         """The address at that site: the requester's own if it is there, or else a proxy."""
         sites = [site for site, _ in self.via]
         via = self.via[: sites.index(member.site)] if member.site in sites else self.via
-        if not via:
-            return self.address
-        spelt = ",".join(f"{site}/{agent}" for site, agent in via) + " " + self.address
-        return f"{PROXY}{member.agent}.{urlsafe_b64encode(spelt.encode()).decode().rstrip('=')}"
+        return WayBack(self.address, via).proxy_of(member.agent) if via else self.address
+
+    def proxy_of(self, agent: str) -> str:
+        spelt = ",".join(map("/".join, self.via)) + " " + self.address
+        return f"{PROXY}{agent}.{urlsafe_b64encode(spelt.encode()).decode().rstrip('=')}"
 
 
 def relayed(address: str, sender: Member, helper: Member) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,10 +25,6 @@ from model import Member, Moved, Request
 
 class TurnedAway(Exception):
     """Nothing has been published, and nothing will be."""
-
-
-class Unwelcome(Exception):
-    """The same, but over the requests themselves, so it costs them a hop."""
 
 
 @dataclass
@@ -102,7 +99,7 @@ class Admitter:
             receipt = await publishing
         except (TurnedAway, BrokerError) as error:
             receipt = self._no(label, "turned_away", error)
-        except (Rejected, StoreError, Unwelcome) as error:
+        except (Rejected, StoreError) as error:
             receipt = self._no(label, "refused", error)
         except Exception as error:
             receipt = self._no(label, "refused", cause(error))
@@ -124,7 +121,7 @@ class Admitter:
             noted.receipt = receipt
         self._answer(label.sender, receipt)
 
-    async def _prepare(self, shipment: Shipment) -> tuple[str, list[Request]]:
+    async def _prepare(self, shipment: Shipment) -> tuple[str, Sequence[Request]]:
         site, label = self._site, shipment.parcel.label
         queue = self._queue_for(label)
         requests = await (await self._fetch(shipment)).unpack()
@@ -134,14 +131,11 @@ class Admitter:
             if request.reply_to and (label.relay or WayBack.read(request.reply_to).via):
                 address = relayed(request.reply_to, label.sender, site.me)
                 landed[index] = replace(request, reply_to=address)
-        objection = getattr(site.home.require(), "objection", None)  # only ActiveMQ has any
-        if objection and label.fate == "move" and (why := await objection(queue, landed)):
-            raise Unwelcome(why)
-        await self._proxies.provide(queue, landed, may_refuse=True)
+        ready = await self._proxies.provide(queue, landed, may_refuse=True)
         site.home.require()
         if clock() > shipment.deadline:
             raise TurnedAway("the parcel's deadline passed before its turn came")
-        return queue, landed
+        return queue, ready
 
     def _queue_for(self, label: Label) -> str:
         if self._site.stopping:
@@ -165,7 +159,7 @@ class Admitter:
         _, cargo = await aside(len(frame), partial(self._site.post.sealer.open, frame))
         return Parcel(label, cargo)
 
-    async def _publish(self, label: Label, queue: str, requests: list[Request]) -> Receipt:
+    async def _publish(self, label: Label, queue: str, requests: Sequence[Request]) -> Receipt:
         try:
             if label.fate == "reply":
                 await self._proxies.deliver(queue, requests)

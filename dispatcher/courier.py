@@ -47,7 +47,7 @@ AT_HOME: dict[Fate, Outcome] = {
 # How a parcel that never reached its helper goes back without using up a hop.
 UNMOVED: dict[str, Fate] = {"queue": "stay", "deferred": "resume"}
 
-Provide = Callable[[str, Sequence[Request]], Awaitable[None]]
+Provide = Callable[[str, Sequence[Request]], Awaitable[Sequence[Request]]]
 
 
 @dataclass(eq=False)
@@ -191,13 +191,13 @@ class Courier:
             part = [i for i in islice(waiting, most) if (i in flagged) == unsure]
             elapsed = clock() - journey.began
             arrival = Arrival(site.me.site, time.time(), elapsed, label.helper is not None, unsure)
-            landed = land(requests, label, arrival, part)
+            landed: Sequence[Request] = land(requests, label, arrival, part)
             failed, longest, publishing = [], LONGEST_RETRY, False
             try:
                 if label.queue.startswith(names.PREFIX) and label.fate != "reply":
                     await site.declare(label.queue)
                 else:
-                    await self._provide(label.queue, landed)
+                    landed = await self._provide(label.queue, landed)
                 publishing = True
                 await broker.publish(label.queue, landed)
             except Exception as error:

@@ -58,6 +58,7 @@ class Post:
         self.refusals = Refusals(lambda site: self._route(site) is not None)
         # A handler raises `Rejected` to have its message counted as refused.
         self.handlers: dict[Kind, Handler] = {"report": self._report, "note": self._note}
+        self.notes: dict[str, Handler] = {}  # by topic: the dispatcher's own
         self._on_report, self._on_note, self._on_linked = on_report, on_note, on_linked
         self._home = Route(home)
         self._bulk: asyncio.Queue[bytes] = asyncio.Queue(WAITING_FRAMES)
@@ -176,4 +177,8 @@ class Post:
 
     def _note(self, sender: Member, body: bytes) -> None:
         note = decode(body, Note)
-        self._on_note(sender, note.topic, expand(note.packed, MAX_NOTE))
+        body = expand(note.packed, MAX_NOTE)
+        if handler := self.notes.get(note.topic):
+            handler(sender, body)
+        else:
+            self._on_note(sender, note.topic, body)

@@ -6,12 +6,13 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from uuid import uuid4
 
 from brokers import wires
 from brokers.link import Link
-from brokers.port import Acknowledge, Broker, BrokerError, Cancel, NoSuchQueue
+from brokers.port import Acknowledge, Broker, BrokerError, Cancel, NoSuchQueue, Refused
+from dispatcher import matching
 from dispatcher.addresses import WayBack, is_proxy_of
 from dispatcher.courier import Courier
 from dispatcher.parcel import MAX_INLINE, Label, Parcel, split
@@ -51,6 +52,10 @@ class Proxy:
     replies: list[Delivery] = field(default_factory=list)
     forwarding: bool = False
     problem: str | None = None
+
+    @cached_property
+    def way(self) -> WayBack:
+        return WayBack.read(self.name)
 
 
 @dataclass
@@ -97,9 +102,12 @@ class Proxies:
 
     async def provide(
         self, queue: str, requests: Sequence[Request], may_refuse: bool = False
-    ) -> None:
-        """Make sure of the proxies that publishing these to `queue` will need."""
-        broker, agent = self._site.home.require(), self._site.me.agent
+    ) -> Sequence[Request]:
+        """The requests as they should be published to `queue`, with their proxies in place."""
+        site, broker, agent = self._site, self._site.home.require(), self._site.me.agent
+        relays = any(s.queue == queue and s.replies == "relay" for s in site.services.values())
+        room = not site.stopping and len(self._proxies) < MOST_PROXIES // 2
+        requests = await matching.prepare(broker, site.me, queue, requests, relays and room)
         addresses = {queue, *(request.reply_to for request in requests if request.reply_to)}
         wanted = {address for address in addresses if is_proxy_of(address, agent)}
         new = wanted - self._proxies.keys()
@@ -117,6 +125,7 @@ class Proxies:
             if proxy.name != queue:
                 proxy.awaited[queue] = None
         await asyncio.gather(*(self._open(broker, proxy) for proxy in proxies))
+        return requests
 
     async def deliver(self, address: str, replies: Sequence[Request]) -> None:
         """Publish replies as a consumer here would have."""
@@ -194,7 +203,7 @@ class Proxies:
 
     def _replied(self, proxy: Proxy, reply: Request, acknowledge: Acknowledge) -> None:
         proxy.used_at = clock()
-        proxy.replies.append((reply, acknowledge))
+        proxy.replies.append((matching.restore(reply, proxy.way.address), acknowledge))
         if not proxy.forwarding:
             proxy.forwarding = True
             self._site.chores.spawn(self._drain(proxy))
@@ -202,9 +211,37 @@ class Proxies:
     async def _drain(self, proxy: Proxy) -> None:
         try:
             while proxy.replies and not self._site.stopping:
-                await self._forward(proxy)
+                at_home = proxy.way.via[0][0] == self._site.me.site
+                await (self._hand_over if at_home else self._forward)(proxy)
         finally:
             proxy.forwarding = False
+
+    async def _hand_over(self, proxy: Proxy) -> None:
+        """One try at giving a proxy's replies to a requester at this site."""
+        waiting = proxy.replies
+        taken = _writable(proxy)
+        done: Collection[int] = range(len(taken))
+        try:
+            await self.deliver(proxy.way.address, [reply for reply, _ in taken])
+        except BrokerError as error:
+            done = error.accepted if isinstance(error, Refused) else ()
+            waiting[:0] = [delivery for at, delivery in enumerate(taken) if at not in done]
+            proxy.problem = f"replies are held up: {error}"
+        with suppress(BrokerError):
+            await asyncio.gather(*(taken[at][1]() for at in done))
+        if len(done) < len(taken):
+            await asyncio.sleep(RETRY)
+            proxy.problem = None
+
+
+def _writable(proxy: Proxy) -> list[Delivery]:
+    """Take the replies that wait. Those that cannot be written again stay with the consumer."""
+    for reply, _ in proxy.replies:
+        if reply.pinned:
+            proxy.problem = f"a reply is kept in {proxy.name}: {reply.pinned}"
+    taken = [delivery for delivery in proxy.replies if not delivery[0].pinned]
+    proxy.replies.clear()
+    return taken
 
 
 def _note_progress(proxy: Proxy, samples: dict[str, Sample], now: float) -> None:
@@ -226,7 +263,7 @@ def _spent(proxy: Proxy, now: float, crowded: bool) -> bool:
 
 async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:
     """One try at sending a proxy's replies to the reachable site nearest their requester."""
-    tickets = (site.ticket_to(*stop) for stop in WayBack.read(proxy.name).via)
+    tickets = (site.ticket_to(*stop) for stop in proxy.way.via)
     issued, ticket = clock(), next(filter(None, tickets), None)
     if ticket:
         with suppress(BrokerError, TimeoutError):
@@ -243,19 +280,14 @@ def _obstacle(reply: Request, ticket: Ticket) -> str | None:
 
 
 async def _send(site: Site, courier: Courier, proxy: Proxy, terms: Terms) -> None:
-    waiting, taken = proxy.replies, []
+    waiting, taken = proxy.replies, _writable(proxy)
     going: list[Request] = []
     unsent: list[Request] = []
-    for reply, acknowledge in waiting:
-        if reply.pinned:
-            proxy.problem = f"a reply is kept in {proxy.name}: {reply.pinned}"
-            continue
-        taken.append((reply, acknowledge))
+    for reply, _ in taken:
         # Left in the proxy queue, such replies would fill our prefetch and hold back the rest.
         if why := _obstacle(reply, terms.ticket):
             proxy.problem = f"a reply is kept in {UNSENT}: {why}"
         (unsent if why else going).append(reply)
-    waiting.clear()
     label = partial(Label, sender=site.me, service="", taken_at=time.time(), relay=True)
     home = partial(label, fate="reply", queue=proxy.name, helper=terms.ticket.helper)
     aside = partial(label, fate="stay", queue=UNSENT)

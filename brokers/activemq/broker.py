@@ -19,7 +19,7 @@ from brokers.activemq.statistics import Reading, Statistics, figure
 from brokers.activemq.taking import EXCLUSIVE, Source, Taken, committed, undone_on_error
 from brokers.port import Acknowledge, BrokerError, Cancel, NoSuchQueue, Refused
 from config.settings import Service
-from model import BrokerHealth, Request, Sample
+from model import BrokerHealth, Request, Sample, Wire
 
 SAMPLE_PATIENCE = 0.25  # for a take or a commit to end
 MAX_UNSENT_BYTES = 64 * 2**20
@@ -104,9 +104,6 @@ class ActiveMQ:
         try:
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(turn)
-                if kind == "queue" and addresses.is_one_name(name) and _ask_replies(requests):
-                    # Whether these keep their ids depends on who consumes them.
-                    await self._session.consumers(name)
                 for part in _parts(requests, await self._writable(queue)):
                     if len(part) == 1:
                         await self._session.line.stored(self._session.post(queue, part[0]))
@@ -128,14 +125,14 @@ class ActiveMQ:
                 raise NoSuchQueue(f"the reply address {queue} is gone", range(done)) from None
             raise Refused(str(refusal), range(done)) from None
 
-    async def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
-        """Why another site's requests, though they could be stored, are better left there."""
-        if not _ask_replies(requests):
+    async def consumed_over(self, address: str) -> Wire | None:
+        """How a queue's consumers connect, if that is known. STOMP, if they differ."""
+        kind, queue = addresses.split(address)
+        if kind != "queue" or not addresses.is_one_name(queue):
             return None
-        await self._read(queue)
         await self._session.consumers(queue)
-        await self._read(queue)  # its answer follows the advisories
-        return self._session.objection(queue, requests)
+        await self._statistics.read()  # its answer follows the advisories
+        return self._session.consumed_over(queue)
 
     async def take(
         self, queue: str, limit: int, max_bytes: int, dead_from: str | None = None
@@ -239,10 +236,6 @@ class ActiveMQ:
             self._refused_topics[topic] = answers.refusal
         else:
             self._refused_topics.pop(topic, None)
-
-
-def _ask_replies(requests: Sequence[Request]) -> bool:
-    return any(request.reply_to for request in requests)
 
 
 def _parts(requests: Sequence[Request], figures: Figures) -> Iterator[Sequence[Request]]:

@@ -25,8 +25,6 @@ _NUMBERS = frozenset(
 )
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
 
-BY_MESSAGE_ID = "its reply is matched by its message id, which would change"
-
 
 def whole(value: object) -> int | None:
     return int(str(value)) if _WHOLE.fullmatch(str(value)) else None

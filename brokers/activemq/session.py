@@ -96,8 +96,8 @@ class Session(Protocol):
     async def consumers(self, queue: str) -> Collection[Consumer]:
         """Those that are known so far. The first call starts to watch."""
 
-    def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
-        """What these would lose for the sake of the consumers that are known so far."""
+    def consumed_over(self, queue: str) -> Wire | None:
+        """STOMP if any watched consumer has ever used it, or else OpenWire if one is there now."""
 
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
         """Follow one of the broker's advisory topics about messages."""

@@ -16,7 +16,6 @@ from dispatcher.listing import look
 from model import names
 from simulations.proxy import Proxy
 from simulations.servers.activemq import ActiveMQ
-from tests.brokers.activemq.jms import jms_client
 from tests.dispatcher.fleet import flagged, running
 from tests.waiting import until
 
@@ -274,19 +273,6 @@ async def test_expired_requests_on_activemq_are_revived_and_then_parked(activemq
             await until(moved)
         [parked] = await b.read(1, names.parked(b.queue))
         assert (parked.body, parked.life_ms, parked.marks["shed_hops"]) == (b"late", None, 1)
-
-
-async def test_a_request_whose_id_matters_is_not_given_to_stomp_consumers(activemq_server):
-    async with running(dict.fromkeys("ab", activemq_server.openwire)) as (a, b):
-        consumer = await connect(activemq_server.stomp.settings())
-        await consumer.consume(b.queue, lambda *_: None, 1)
-        with jms_client() as jms:
-            await jms.ask(activemq_server, a.queue)
-            await a.shed(b, 1)
-            await consumer.close()
-            assert "message id" in a.told("rescued")[0].problem
-            await jms.serve(activemq_server, a.queue)
-            assert await jms.answered(activemq_server, a.queue)
 
 
 async def test_requests_and_replies_cross_between_the_two_brokers(vhosts, activemq_server):

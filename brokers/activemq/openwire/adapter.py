@@ -1,13 +1,11 @@
 """The session for `tcp://` and `ssl://`."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
-from brokers import wires
 from brokers.activemq.broker import ActiveMQ
-from brokers.activemq.conventions import BY_MESSAGE_ID
 from brokers.activemq.departures import Departure
 from brokers.activemq.line import Answers, Line, now_ms
 from brokers.activemq.openwire import encode, primitives, wire
@@ -32,7 +30,6 @@ class Session:
         self._connection = connection
         self._consumers: dict[str, dict[Id, Consumer]] = {}
         self._read_over_stomp: set[str] = set()
-        connection.keeps_ids = lambda queue: queue not in self._read_over_stomp
 
     async def close(self) -> None:
         await self._connection.close(self._connection.disconnect())
@@ -111,11 +108,10 @@ class Session:
                 await self._follow(topic, partial(self._announced, queue))
         return self._consumers[queue].values()
 
-    def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
-        arriving = (wires.convert(request, "openwire") for request in requests)
-        if queue in self._read_over_stomp and any(map(wire.matched_by_id, arriving)):
-            return f"{queue} has STOMP consumers, and one cannot go there: {BY_MESSAGE_ID}"
-        return None
+    def consumed_over(self, queue: str) -> Wire | None:
+        if queue in self._read_over_stomp:
+            return "stomp"
+        return "openwire" if self._consumers.get(queue) else None
 
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:
         def receive(advisory: Message) -> None:

@@ -33,8 +33,6 @@ class Connection(Line):
         self.id = f"{encode.OUR_IDS}{token_urlsafe(9)}-1:1"
         self.handlers: dict[int, Handler] = {}
         self.numbers = itertools.count(1)
-        # STOMP clients cannot acknowledge a message whose id has a text view.
-        self.keeps_ids: Callable[[str], bool] = lambda _: True
         self._writer = Writer(self.id)
         self._owed: set[Callable[[], list[Command]]] = set()
         self._hello: asyncio.Future[Hello] = self._loop.create_future()
@@ -92,11 +90,11 @@ class Connection(Line):
     def messages(
         self, address: str, requests: Sequence[Request], transaction: bytes = NULL
     ) -> list[Command]:
-        now, keep_ids = now_ms(), self.keeps_ids(address)
+        now = now_ms()
         try:
             route = encode.destination(address) + transaction
             return [
-                self._writer.message(wires.convert(request, "openwire"), route, now, keep_ids)
+                self._writer.message(wires.convert(request, "openwire"), route, now)
                 for request in requests
             ]
         except ValueError as error:

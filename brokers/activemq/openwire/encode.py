@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from brokers.activemq import addresses
 from brokers.activemq.openwire.kinds import DESTINATIONS, MAGIC, VERSION, Kind
-from brokers.activemq.openwire.primitives import INT, LONG, NULL, blob, entry, string, utf
+from brokers.activemq.openwire.primitives import (
+    INT,
+    LONG,
+    NULL,
+    blob,
+    entry,
+    raw_string,
+    string,
+    utf,
+)
 
 OUR_IDS = "ID:shedder-"
 BEGIN, COMMIT, ROLL_BACK = 0, 2, 4
@@ -59,8 +68,8 @@ def consumer_id(name: str, session: int, value: int) -> bytes:
     return nested(Kind.CONSUMER_ID, string(name) + _PAIR.pack(session, value))
 
 
-def producer_id(name: str, session: int) -> bytes:
-    return nested(Kind.PRODUCER_ID, string(name) + _PAIR.pack(1, session))
+def producer_id(name: bytes, session: int) -> bytes:
+    return nested(Kind.PRODUCER_ID, raw_string(name) + _PAIR.pack(1, session))
 
 
 def transaction_id(name: str, value: int) -> bytes:

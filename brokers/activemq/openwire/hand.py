@@ -4,9 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from typing import cast
 
-from msgspec.structs import replace
-
-from brokers.activemq import conventions, session
+from brokers.activemq import session
 from brokers.activemq.line import now_ms
 from brokers.activemq.openwire import encode, wire
 from brokers.activemq.openwire.connection import Connection, Subscription, Transaction
@@ -24,7 +22,6 @@ class Hand:
         self._selector = selector
         self._connection = connection
         self._subscription = Subscription(connection, queue)
-        self._keeps_ids = connection.keeps_ids(queue)
         self._ids: list[MessageId | None] = []
         self._unanswered = 0
         self._answered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -64,10 +61,7 @@ class Hand:
             self.requests.append(unreadable(frame))
             self._ids.append(None)
         elif frame.message:
-            request = wire.read(frame.message, now_ms())
-            if not self._keeps_ids and wire.matched_by_id(request):
-                request = replace(request, pinned=conventions.BY_MESSAGE_ID)
-            self.requests.append(request)
+            self.requests.append(wire.read(frame.message, now_ms()))
             self._ids.append(frame.message.id)
         self._unanswered -= 1
         if self._unanswered <= 0 and not self._answered.done():

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from brokers.activemq import conventions
-from brokers.activemq.openwire import encode, primitives
-from brokers.activemq.openwire.decode import Message
+from brokers.activemq.openwire import aliases, encode, primitives
+from brokers.activemq.openwire.decode import Message, MessageId
 from brokers.activemq.openwire.kinds import NOT_JMS, Kind
 from brokers.activemq.openwire.primitives import INT, LONG, NULL, blob, java_bytes, raw_string
 from brokers.plain import Plain
@@ -45,6 +45,7 @@ class Native(msgspec.Struct, frozen=True, array_like=True, gc=False):
     user_id: bytes | None = None
     group: bytes | None = None
     group_sequence: int = 0
+    alias_for: str | None = None  # a requester; set only on the way into a queue
 
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -85,7 +86,7 @@ def read(message: Message, now_ms: int) -> Request:
         message.type,
         message.timestamp_ms,
         jms,
-        message.id.shown() if message.id.view or (jms and not _minted(message)) else None,
+        _first_id(message.id),
         message.user_id,
         message.group,
         message.group_sequence,
@@ -106,8 +107,13 @@ def read(message: Message, now_ms: int) -> Request:
     )
 
 
-def _minted(message: Message) -> bool:
-    return message.id.producer.connection.startswith(encode.OUR_IDS.encode())
+def _first_id(found: MessageId) -> bytes | None:
+    """The id that a JMS producer knows the message by."""
+    if found.view:
+        return found.shown()
+    if found.producer.connection.startswith(encode.OUR_IDS.encode()):
+        return aliases.first_id(found.shown())
+    return None if found.producer.session == NOT_JMS else found.shown()
 
 
 def _body(message: Message) -> tuple[bytes, str]:
@@ -124,23 +130,26 @@ class Writer:
     """Gives each message a new id: a broker drops one that it has seen, and confirms it."""
 
     def __init__(self, connection: str) -> None:
+        self._connection = connection
         self.producers = {
-            jms: encode.producer_id(connection, 1 if jms else NOT_JMS) for jms in (False, True)
+            jms: encode.producer_id(connection.encode(), 1 if jms else NOT_JMS)
+            for jms in (False, True)
         }
         self._sequence = 0
 
-    def message(
-        self, request: Request, route: bytes, now_ms: int, keep_id: bool = True
-    ) -> encode.Command:
+    def message(self, request: Request, route: bytes, now_ms: int) -> encode.Command:
         """`route` is the destination and the transaction.
 
-        A request that wants a reply keeps its old id as the new one's text view. That is the id
-        that JMS shows, and plays no part in the search for duplicates.
+        A request that wants a reply keeps its first id in an alias, or else as the new id's text
+        view. That is the id that JMS shows, and plays no part in the search for duplicates.
         """
         native = native_of(request)
         self._sequence += 1
         producer = self.producers[native.jms]
-        view = native.jms_id if keep_id and request.reply_to else None
+        view, author = native.jms_id if request.reply_to else None, producer
+        if view and native.alias_for is not None:
+            name = aliases.producer_name(self._connection, view, native.alias_for)
+            view, author = None, encode.producer_id(name, 1)
         content: bytes | None = request.body
         if native.content == "text":
             content = INT.pack(len(request.body)) + request.body
@@ -153,7 +162,7 @@ class Writer:
             producer,
             route,
             NULL,  # no first destination: that would mark it as a dead letter
-            encode.nested(Kind.MESSAGE_ID, raw_string(view) + producer),
+            encode.nested(Kind.MESSAGE_ID, raw_string(view) + author),
             _IDS.pack(self._sequence, 0),
             NULL,
             raw_string(native.group),
@@ -173,12 +182,15 @@ class Writer:
         return encode.Command(native.kind, b"".join(fields))
 
 
-def matched_by_id(request: Request) -> bool:
-    """Whether the message id is all that its requester has to know the reply by."""
-    if request.reply_to is None:
-        return False
-    native = native_of(request)
-    return native.jms_id is not None and native.correlation_id is None
+def with_alias(request: Request, requester: str) -> Request:
+    return replace(request, native=_pack(replace(native_of(request), alias_for=requester)))
+
+
+def without_alias(reply: Request, requester: str) -> Request:
+    native = native_of(reply)
+    if first_id := aliases.first_id(native.correlation_id, requester):
+        return replace(reply, native=_pack(replace(native, correlation_id=first_id)))
+    return reply
 
 
 def describe(request: Request) -> Plain:

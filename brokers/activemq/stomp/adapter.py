@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from xml.etree import ElementTree
@@ -160,7 +160,7 @@ class Session:
         """Unknown: the broker would render advisories as XML for each of our own takes."""
         return ()
 
-    def objection(self, queue: str, requests: Sequence[Request]) -> str | None:
+    def consumed_over(self, queue: str) -> Wire | None:
         return None
 
     async def departures(self, topic: str, handler: Callable[[Departure], None]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
+from brokers import wires
 from brokers.activemq import addresses, conventions
 from brokers.plain import Plain, Scalar
 from model import Request, Wire
@@ -200,5 +201,5 @@ def _damaged(native: Native, body: bytes, wants_reply: bool) -> str | None:
         if _TYPED.fullmatch(value):
             return f"STOMP would turn its JMS property {name[:60]!r} into text" + _USE_OPENWIRE
     if wants_reply and native.correlation_id is None:
-        return conventions.BY_MESSAGE_ID + _USE_OPENWIRE
+        return wires.BY_MESSAGE_ID + _USE_OPENWIRE
     return None

@@ -40,8 +40,8 @@ class Jms:
     async def serve(self, server, queue):
         await self._call("serve", server, queue)
 
-    async def answered(self, server, queue):
-        return await self._call("answer", server, queue) == ["answer Integer:42"]
+    async def answered(self, server, queue, body="answer Integer:42"):
+        return await self._call("answer", server, queue) == [body]
 
     def disconnect(self):
         self._exchange("disconnect")

@@ -99,18 +99,6 @@ async def test_stomp_leaves_a_request_whose_id_matters(home, away, jms, join, qu
         assert "message id" in reason
 
 
-async def test_a_stomp_consumer_can_acknowledge_a_moved_jms_request(
-    home, away, jms, join, pair, queue
-):
-    held = []
-    consumer = await join(away, "stomp")
-    await consumer.consume(queue, lambda *delivery: held.append(delivery), 5)
-    await jms.send(home, queue, ["headers"])  # the helper has not sampled since it connected
-    await move(*pair, queue)
-    await (await until(lambda: held))[0][1]()
-    await shows(consumer, queue, depth=0, in_flight=0)
-
-
 async def test_groups_stay_and_do_not_stick_to_us(home, jms, join, queue, wire):
     broker = await join(home, wire, queue)
     sent = await jms.send(home, queue, ["grouped", "text", "grouped"])
