@@ -1,7 +1,7 @@
 """What is wrong with a file, and where."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -16,6 +16,7 @@ class Problem:
     line: int | None
     keys: Keys
     message: str
+    unreadable: Path | None = field(default=None, repr=False)  # a file that the value names
 
     def __str__(self) -> str:
         place = f"{self.path}:{self.line}" if self.line else str(self.path)
@@ -37,6 +38,15 @@ class Invalid(ValueError):
     def __init__(self, message: str, *keys: str | int) -> None:
         super().__init__(message)
         self.keys = keys
+
+
+class Unreadable(ValueError):
+    """Raised by a validator whose value names a file that it cannot read."""
+
+    def __init__(self, file: Path, why: str | None) -> None:
+        # A key pasted in place of its file's name must not be shown.
+        super().__init__(f"cannot read {'that file' if '-----' in str(file) else file}: {why}")
+        self.file = file
 
 
 def first_cause(error: ValidationError) -> str:

@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from config.errors import Unreadable
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -47,9 +49,7 @@ def _existing(path: Path) -> Path:
     try:
         path.open("rb").close()
     except OSError as error:
-        # A key pasted in place of its file's name must not be shown.
-        name = "that file" if "-----" in str(path) else path
-        raise ValueError(f"cannot read {name}: {error.strerror}") from None
+        raise Unreadable(path, error.strerror) from None
     return path
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from config.document import Document
-from config.errors import ConfigError, Invalid, Keys, Problem, did_you_mean
+from config.errors import ConfigError, Invalid, Keys, Problem, Unreadable, did_you_mean
 from config.variables import expand
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -92,7 +93,8 @@ def _explain(
         )
         if kind == "missing":
             keys = (*_written(document.data, where[:-1]), where[-1])
-        yield document.problem(message, *keys)
+        problem = document.problem(message, *keys)
+        yield replace(problem, unreadable=cause.file) if isinstance(cause, Unreadable) else problem
 
 
 def _elsewhere(known: list[str]) -> str:

@@ -42,6 +42,7 @@ class Reloader:
         self._turn = asyncio.Lock()
         self._closed = asyncio.Event()
         self._wanted = settings  # the last that could be read, though it may have been refused
+        self._awaited: list[Path] = []  # files that the saved settings name, and that are missing
         self._contents = self._read_files()
         self._in_force = self._contents
 
@@ -84,7 +85,7 @@ class Reloader:
                 )
                 async with aclosing(changes):
                     async for _ in changes:
-                        if await asyncio.to_thread(self._read_files) != self._contents:
+                        if await self._saved():
                             await self.reload("a file was saved")
                         if self._folders() != folders:
                             break
@@ -96,10 +97,20 @@ class Reloader:
         """End `watch`. Cancelling it would wait for its thread."""
         self._closed.set()
 
+    async def _saved(self) -> bool:
+        async with self._turn:  # a reload under way is changing what there is to compare
+            return await asyncio.to_thread(self._read_files) != self._contents
+
     def _load(self) -> tuple[Settings, Rules]:
+        self._awaited = []
         self._contents = self._read_files()
         if self._path:
-            self._wanted = load_settings(self._path)
+            try:
+                self._wanted = load_settings(self._path)
+            except ConfigError as error:
+                self._awaited = [each.unreadable for each in error.problems if each.unreadable]
+                self._contents |= dict.fromkeys(self._awaited)
+                raise
             # The rules file may be another one now.
             self._contents = self._read_files() | {self._path: self._contents[self._path]}
         return self._wanted, load_rules(self._wanted.rules)
@@ -119,11 +130,12 @@ class Reloader:
         )
 
     def _files(self) -> list[Path]:
-        return [file for file in (self._path, self._wanted.rules) if file]
+        return [file for file in (self._path, self._wanted.rules, *self._awaited) if file]
 
     def _folders(self) -> set[Path]:
         """One that is missing for now cannot be watched, so its nearest ancestor stands in."""
-        paths = (each for file in self._files() for each in (file.absolute(), file.resolve()))
+        # Not `Path.resolve`, which raises on a loop of links.
+        paths = (Path(way(f)) for f in self._files() for way in (os.path.abspath, os.path.realpath))
         return {next(filter(os.path.isdir, path.parents)) for path in paths}
 
     def _read_files(self) -> dict[Path, bytes | None]:

@@ -76,3 +76,27 @@ async def test_saves_are_still_noticed_after_a_link_has_dangled(fleet):
     second.parent.mkdir()
     second.write_text(RULES + "- {alert: New, expr: sla > 1}\n")
     await fleet.until(lambda: "New" in firing(a), 10)
+
+
+async def test_a_refused_reload_is_tried_again_when_the_missing_file_appears(fleet):
+    [a] = await fleet.start("a")
+    reloads = collect(a.reloads)
+    fleet.write("a", rules="later/rules.yaml")
+    await fleet.until(lambda: reloads and "cannot read" in reloads[-1].error)
+
+    (fleet.folder / "later").mkdir()
+    (fleet.folder / "later/rules.yaml").write_text(RULES)
+    await fleet.until(lambda: "Always" in firing(a), 10)
+    assert a.fleet().problems == []
+
+
+async def test_a_link_to_itself_is_refused_and_the_agent_carries_on(fleet):
+    rules = fleet.folder / "rules.yaml"
+    rules.write_text(RULES)
+    [a] = await fleet.start("a", rules="rules.yaml")
+    reloads = collect(a.reloads)
+    rules.unlink()
+    rules.symlink_to(rules)
+    await fleet.until(lambda: reloads and reloads[-1].error)
+    await fleet.reports_pass(a, 2)
+    assert "Always" in firing(a)
