@@ -161,7 +161,8 @@ class Agent:
 
     async def reconcile(self, since: str | None = None, until: str | None = None) -> Reconciliation:
         run = self._running
-        return await run.reconciler.reconcile(run.contacts.members(), run.services, since, until)
+        members, reports = run.contacts.members(), [view.report for view in run.overview.agents()]
+        return await run.reconciler.reconcile(members, reports, run.services, since, until)
 
     async def past(self) -> Past:
         """The history up to this moment."""

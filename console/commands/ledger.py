@@ -76,8 +76,9 @@ def _reconciled(answer: dict[str, Any], as_json: bool) -> None:
     elif answer["ok"]:
         say(f"The ledgers agree. Accounts compared: {answer['checked']:,}.", "green")
     if not answer["ok"]:
-        silent = ", ".join(answer["unanswered"])
-        raise Failure(
-            f"Accounts that differ: {len(differences):,}."
-            + (f" No answer from {silent}." if silent else "")
+        verdict = (
+            f"Accounts compared: {answer['checked']:,}. Those that differ: {len(differences):,}."
         )
+        if silent := ", ".join(answer["unanswered"]):
+            verdict += f"\nNot checked, as an agent there did not answer: {silent}."
+        raise Failure(verdict)

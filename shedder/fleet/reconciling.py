@@ -3,13 +3,13 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from model import Member
+from model import Member, Report
 from shedder.fleet.notes import Notes
 from shedder.records.ledger import RECONCILED, Entry, Ledger, Reconciliation, compare, day_of
 from shedder.views import Unavailable
@@ -44,6 +44,21 @@ def _between(entry: Entry, one: str, other: str) -> bool:
     return {entry.sender, entry.receiver} == {one, other}
 
 
+def _lacking(
+    needed: set[tuple[str, str]], heard: Mapping[Member, list[Entry]], reports: Iterable[Report]
+) -> set[str]:
+    """Of the sites and services in `needed`, the sites where their agent did not answer."""
+    kept = {(member.site, entry.service) for member, entries in heard.items() for entry in entries}
+    away = set()
+    for report in reports:
+        its = {(report.member.site, service.name) for service in report.services}
+        if report.member in heard:
+            kept |= its
+        else:
+            away |= its
+    return {site for site, _ in needed - (kept - away)}
+
+
 class Reconciler:
     def __init__(self, site: str, ledger: Ledger, notes: Notes) -> None:
         self._site = site
@@ -57,34 +72,43 @@ class Reconciler:
     async def reconcile(
         self,
         members: Collection[Member],
+        reports: Iterable[Report],
         services: Collection[str],
         since: str | None,
         until: str | None,
     ) -> Reconciliation:
-        """Compare this agent's accounts with those of `members`, the other sites' agents."""
+        """Compare this agent's accounts with those of `members`, the other sites' running agents.
+
+        `reports` has the latest from every agent that was ever heard, and so says who keeps what.
+        """
         members = [member for member in members if member.site != self._site]
         since = max(since or "", day_of(time.time() - RECONCILED))
         before = await self._ledger.entries(since, until)
         answers = await asyncio.gather(*(self._fetch(member, since, until) for member in members))
         after = await self._ledger.entries(since, until)
 
-        silent = {m.site for m, answer in zip(members, answers, strict=True) if answer is None}
-        answered = {member.site for member in members} - silent
-        partners = {site for entry in after for site in (entry.sender, entry.receiver)}
-        unanswered = sorted((partners | silent) - answered - {self._site})
+        heard = {
+            m: answer for m, answer in zip(members, answers, strict=True) if answer is not None
+        }
+        needed = {
+            (site, entry.service) for entry in after for site in (entry.sender, entry.receiver)
+        }
+        unanswered = {member.site for member in members if member not in heard}
+        unanswered |= _lacking(needed, heard, reports) - {self._site}
+        answered = {member.site for member in heard} - unanswered
         # Another agent at this site keeps the accounts of the other services.
         ours = {*services, *(entry.service for entry in after)}
 
         def comparable(entries: list[Entry]) -> list[Entry]:
             return [e for e in entries if e.service in ours and {e.sender, e.receiver} & answered]
 
-        theirs = [entry for answer in answers for entry in answer or ()]
+        theirs = [entry for answer in heard.values() for entry in answer]
         checked, differences = compare(self._site, *map(comparable, (before, theirs, after)))
         return Reconciliation(
             ok=not (differences or unanswered),
             checked=checked,
             differences=differences,
-            unanswered=unanswered,
+            unanswered=sorted(unanswered),
         )
 
     async def run(self) -> None:

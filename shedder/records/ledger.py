@@ -63,7 +63,7 @@ class Reconciliation(Struct, frozen=True, kw_only=True):
     ok: bool  # every site answered, and there is no difference
     checked: int
     differences: list[Difference]
-    unanswered: list[str]
+    unanswered: list[str]  # sites that were not checked, as an agent there did not answer
 
 
 def day_of(at: float) -> str:

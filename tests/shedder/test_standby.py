@@ -101,3 +101,28 @@ async def test_two_agents_split_the_services_of_a_site(fleet):
     assert all([(await agent.reconcile()).ok for agent in (a, b, other)])
     await a.pause(fleet=True)
     await fleet.until(lambda: other.fleet().pause)
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+async def test_accounts_with_an_agent_that_is_down_are_unchecked_and_do_not_differ(
+    fleet, monkeypatch, restarted
+):
+    monkeypatch.setattr("monitor.links.RECENT", 1.5)
+    await fleet.consume("b", count=4)
+    fleet.write("b", label="other", agent="other", services={"mail": {"sla": "2s"}})
+    fleet.launch("other")
+    await fleet.start("a", "b")
+    await fleet.produce("a", 10)
+    await fleet.all_served()
+    down = fleet["b"].me
+    await fleet.stop("b")
+    if restarted:
+        await fleet.stop("a")
+        fleet.launch("a")
+    await fleet.meeting("a", "other")
+    a = fleet["a"]
+    await fleet.until(lambda: all(v.stale for v in a.fleet().agents if v.report.member == down))
+
+    result = await a.reconcile()
+
+    assert (result.ok, result.differences, result.unanswered) == (False, [], ["b"])
