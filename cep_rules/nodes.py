@@ -124,9 +124,13 @@ class OverTime(Node):
     def compute(self, moment: Moment) -> Vector:
         series, now = self._of.series, moment.now
         table = moment.tables[series]
-        reading = Reading(table, series, self._seconds, now)
-        values, enough = self._function.compute(reading, self._argument)
-        state = np.where(enough, TRUE, _FAILED.take(table.latest(series, now).state))
+        _, values, state = table.latest(series, now)
+        state = _FAILED.take(state)
+        # Folding costs by the site, and most fleets have series that nobody reports.
+        if not table.silent(series, now - self._seconds):
+            reading = Reading(table, series, self._seconds, now)
+            values, enough = self._function.compute(reading, self._argument)
+            state = np.where(enough, TRUE, state)
         return self._of.narrow(Vector(table.layout, values, state))
 
 

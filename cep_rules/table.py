@@ -136,6 +136,11 @@ class Table:
         row = self._row[series]
         return Vector(self.layout, self._values[row], self._states[1][row])
 
+    def silent(self, series: str, since: float) -> bool:
+        """Whether nobody has given the series a value since then."""
+        margin = 1.0  # windows hold samples of one instant a little apart
+        return not (self._known_at[self._row[series]] >= since - margin).any()
+
     def gather(self, span: Span, read: Callable[[Window], Array]) -> Array:
         """What `read` makes of every site's window, side by side."""
         windows = [block.windows[span] for block in self._blocks.values()] or [Window(span, 0)]

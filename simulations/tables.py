@@ -92,7 +92,9 @@ def verdict_table(verdict: Verdict) -> Table:
 def verdict_notes(verdict: Verdict) -> list[str]:
     if not verdict.services:
         calm = f"No breach and no warning for any of {verdict.calm} service(s)."
-        return [calm if verdict.calm else "The history is empty."]
+        return [
+            calm if verdict.calm else "Nothing was recorded in that time: was the agent running?"
+        ]
     replayed = [each.replayed for each in verdict.services if each.replayed]
     missed = sum(each.missed_without for each in replayed)
     saved = missed - sum(each.missed_with for each in replayed)

@@ -1,5 +1,6 @@
 """Independent simulations, side by side on this host's cores."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,7 @@ def side_by_side(work: Callable[[Task], Answer], tasks: Sequence[Task]) -> Itera
 
 def _start_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
+    gc.set_threshold(100_000)  # every request is a tuple, and none of them is in a cycle
     Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -106,6 +106,11 @@ class Past:
         rows = self._store.read(points_of(service), _first_row(since), time_key(until))
         return [point for _, row in rows for point in unpack(row) if since <= point.at <= until]
 
+    def covers(self, service: str, since: float, until: float) -> bool:
+        """Whether any figures were recorded in between."""
+        rows = self._store.read(points_of(service), _first_row(since), time_key(until), last=1)
+        return any(point.at >= since for _, row in rows for point in unpack(row))
+
     def troubled(self, since: float, until: float) -> list[tuple[str, Point]]:
         """Only the points with a breach or an ask, without reading the calm stretches."""
         found = []

@@ -10,9 +10,9 @@ from cep_rules import load_rules
 from config import Settings
 from shedder.records.history import Past
 from simulations.history.episodes import Episode, find
-from simulations.history.replays import Stretch, replays
+from simulations.history.replays import Stretch, replays, with_few_helpers
 from simulations.scenario import Scenario
-from simulations.simulate import Progress, simulate
+from simulations.simulate import Progress, play, result_of, simulate
 from simulations.workers import side_by_side
 
 
@@ -44,7 +44,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     since: float
     until: float
     services: list[ServiceVerdict]  # those that had trouble, the worst first
-    calm: int  # how many others there are
+    calm: int  # how many others were recorded in that time
 
 
 def verdict(
@@ -71,7 +71,9 @@ def verdict(
         since=since,
         until=until,
         services=sorted(services, key=lambda each: (-each.late_for, each.service)),
-        calm=len(set(past.services()) - by_service.keys()),
+        calm=sum(
+            past.covers(name, since, until) for name in set(past.services()) - set(by_service)
+        ),
     )
 
 
@@ -95,11 +97,21 @@ def _judge(service: str, episodes: list[Episode], replayed: list[Replayed]) -> S
 
 def _replay(chosen: tuple[Stretch, Scenario]) -> Replayed:
     stretch, scenario = chosen
-    none, shedder = simulate(scenario, "none"), simulate(scenario, "shedder")
+    alone = play(scenario, "none")
+    none = result_of(alone)
+    troubled = {episode.site for episode in stretch.episodes}
+    troubled |= {
+        site for (site, _), q in alone.queues.items() if q.score.on_time < q.score.requests
+    }
+    # Agents cost by the square of their number, and more helpers cannot better no miss at all.
+    few = with_few_helpers(scenario, stretch.service, troubled)
+    acting = simulate(few, "shedder") if few else None
+    if acting is None or acting.missed_pct:
+        acting = simulate(scenario, "shedder")
     return Replayed(
         episodes=stretch.covered,
         requests=none.requests,
         missed_without=round(none.missed_pct * none.requests / 100),
-        missed_with=round(shedder.missed_pct * none.requests / 100),
-        moved=round(shedder.moved_pct * none.requests / 100),
+        missed_with=round(acting.missed_pct * acting.requests / 100),
+        moved=round(acting.moved_pct * acting.requests / 100),
     )

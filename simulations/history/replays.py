@@ -7,19 +7,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cep_rules import load_rules
 from config import Service, Settings
 from config.services import resolve
 from monitor.estimate import RATE_MEMORY
 from shedder.deciding.station import period
 from shedder.records.history import CHUNK, Past, Point, margin
 from simulations.history.episodes import Episode
-from simulations.scenario import Scenario
+from simulations.scenario import Scenario, total
 
 # Agents step several times a second while requests move, so that is what a replay costs.
 _BUDGET_SITE_SECONDS = 50_000
 _BUDGET_REQUESTS = 10_000_000
 _LONGEST = 900.0  # of one stretch's trouble, or two SLAs if that is more
 _MOST_SITES = 10
+_FEW_HELPERS = 2
 _SLOWDOWN = 0.75  # busy consumers below this share of their usual speed have really slowed
 
 
@@ -57,6 +59,24 @@ def replays(
             site_seconds += len(scenario.sites) * (stretch.until - began)
             requests += sum(point.span * (point.arrival_rate or 0) for point in points)
     return found
+
+
+def with_few_helpers(scenario: Scenario, service: str, troubled: set[str]) -> Scenario | None:
+    """Only the `troubled` sites and those with the most time to spare, if that saves much."""
+
+    def spare(site: str) -> float:
+        place, duration = scenario.sites[site][service], scenario.duration
+        busy = place.most_requests(duration) * scenario.services[service].work.mean
+        return total(place.consumers, duration) - busy
+
+    others = [s for s in scenario.sites if s not in troubled and scenario.allows(service, s)]
+    kept = troubled.union(sorted(others, key=spare)[-_FEW_HELPERS:])
+    sites = {site: places for site, places in scenario.sites.items() if site in kept}
+    if 2 * len(sites) > len(scenario.sites):
+        return None
+    if not all(rule.builtin for rule in load_rules(scenario.rules).rules):
+        return None  # the operator's own may look at any site
+    return scenario.model_copy(update={"sites": sites})
 
 
 def _points_in(past: Past, stretch: Stretch) -> list[Point]:

@@ -15,9 +15,9 @@ from shedder.records.writer import Records
 from shedder.state import open_store
 from simulations.engine.agents import Agents
 from simulations.engine.world import World
-from simulations.history import verdict
+from simulations.history import _replay, verdict
 from simulations.history.episodes import find
-from simulations.history.replays import replays
+from simulations.history.replays import Stretch, replays, with_few_helpers
 from simulations.simulate import result_of, simulate
 from simulations.tables import verdict_notes, verdict_table
 from tests.simulations.fleets import scenario
@@ -119,3 +119,24 @@ def test_the_command_replays_history_under_every_policy(recorded, tmp_path, caps
     assert results["none"]["missed_pct"] > 10 > results["shedder"]["missed_pct"]
     with pytest.raises(Failure, match="nothing to replay"):
         command(site, from_history=True, since="5m")
+
+
+def test_a_time_when_the_agent_was_not_running_is_not_called_calm(recorded):
+    past, _, began, _ = recorded
+    found = verdict(past, began + 1000, began + 3600)
+    assert verdict_notes(found)[0].startswith("Nothing was recorded")
+
+
+@pytest.mark.parametrize(("rate", "two_are_enough"), [(70, True), (170, False)])
+def test_a_large_fleet_is_replayed_whole_only_if_two_helpers_are_too_few(rate, two_are_enough):
+    sites = {site: {"consumers": 8, "load": 10} for site in "bcdef"}
+    hot = {"consumers": 8, "load": {0: 10, 15: rate}}
+    whole = scenario({"a": hot, **sites}, duration=50, service={"sla": 12})
+    few = with_few_helpers(whole, "orders", {"a"})
+    assert (simulate(few, "shedder").missed_pct == 0) is two_are_enough
+
+    replayed = _replay((Stretch("orders", 12, 0, 50, []), whole))
+
+    acting = simulate(whole, "shedder")
+    assert replayed.missed_with == round(acting.missed_pct * acting.requests / 100)
+    assert replayed.moved == pytest.approx(acting.moved_pct * acting.requests / 100, rel=0.05)
