@@ -1,10 +1,17 @@
 """A private ActiveMQ Classic broker, from Debian's packages."""
 
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from simulations.servers.base import HOST, Access, MissingServer, Server, free_port, program
+from simulations.servers.base import (
+    HOST,
+    Access,
+    MissingServer,
+    Server,
+    free_port,
+    listening,
+    program,
+)
 
 HOME = Path("/usr/share/activemq")
 # Without these the broker cannot write statistics to a STOMP client.
@@ -114,9 +121,7 @@ class ActiveMQ(Server):
         ]
 
     def ready(self) -> bool:
-        """The STOMP connector is the last to open."""
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, self.stomp_port)) == 0
+        return listening(self.port) and listening(self.stomp_port)
 
     def _settings(self) -> str:
         plugins = "<statisticsBrokerPlugin/>" * self.statistics + self.plugins

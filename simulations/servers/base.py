@@ -46,6 +46,11 @@ def free_port() -> int:
             return port
 
 
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
 @dataclass(frozen=True)
 class Access:
     """How to reach one site's broker."""
@@ -91,8 +96,7 @@ class Server:
         return {}
 
     def ready(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, self.port)) == 0
+        return listening(self.port)
 
     def launch(self) -> None:
         """Start without waiting, so that several servers can start together."""
