@@ -7,6 +7,7 @@ LEAST_WINDOW, MOST_WINDOW = MIB // 2, 32 * MIB
 # How much sending time may be queued on a link beyond its round trips.
 QUEUED_SECONDS = 0.5
 LEAST_REQUESTS, FIRST_REQUESTS, MOST_REQUESTS = 25, 1000, 8000
+TAKES_IN_A_WINDOW = 4
 
 
 class Meter:
@@ -48,7 +49,9 @@ class Pace:
 
     @property
     def room(self) -> int:
-        return self._window - self._unanswered
+        """0 until it is worth a take: brokers give up a few large batches more cheaply."""
+        free = self._window - self._unanswered
+        return free if free >= self._window // TAKES_IN_A_WINDOW else 0
 
     def sent(self, count: int) -> None:
         self._unanswered += count

@@ -41,3 +41,14 @@ def test_a_helper_that_slows_down_is_soon_sent_only_what_it_can_admit(admits_a_s
     assert set(rounds(pace, 50_000, 2, 10)) == {1} and pace.room == MOST_REQUESTS
     assert set(list(rounds(pace, admits_a_second, 2, 40))[4:]) == {1}
     assert set(rounds(pace, 50_000, 2, 20)) == {1} and pace.room == MOST_REQUESTS
+
+
+def test_a_full_window_opens_only_for_a_large_take():
+    pace = Pace()
+    list(rounds(pace, 50_000, 2, 10))
+    pace.sent(MOST_REQUESTS)
+    rooms = []
+    for _ in range(5):
+        pace.settled(500, True, 0.01)
+        rooms.append(pace.room)
+    assert rooms == [0, 0, 0, 2000, 2500]
