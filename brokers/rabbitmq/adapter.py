@@ -21,7 +21,7 @@ from brokers.rabbitmq.connection import Connection, by_certificate, login
 from brokers.rabbitmq.findings import findings
 from brokers.rabbitmq.footprint import Footprint
 from brokers.rabbitmq.management import Management, refresh
-from brokers.rabbitmq.publisher import Publisher, content, refusal
+from brokers.rabbitmq.publisher import Publisher, message, refusal
 from brokers.rabbitmq.queues import Queues
 from brokers.rabbitmq.sampler import Sampler, health_of
 from brokers.rabbitmq.taker import LARGEST_PREFETCH, Taker
@@ -113,6 +113,9 @@ class RabbitMQ:
         await self._queues.declare(queue)
         self._sampler.forget_refusal(queue)
 
+    async def exists(self, address: str) -> bool:
+        return await self._queues.exists(address)
+
     async def delete(self, queue: str) -> bool:
         if queue in self._footprints and self._footprints[queue].held:
             return False
@@ -186,8 +189,8 @@ class RabbitMQ:
             if isinstance(error, Rejected) and error.code != NOT_FOUND:
                 raise refusal(error)
         method = channel.marshal(spec.Basic.Publish(exchange=topic))
-        frames = content(channel.number, _NO_PROPERTIES, body, self._writer.params.frame_max)
-        channel.write(b"".join((method, *frames)))
+        frame_max = self._writer.params.frame_max
+        channel.write(message(method, channel.number, _NO_PROPERTIES, body, frame_max))
 
     async def listen(self, topic: str, handler: Callable[[bytes], None]) -> None:
         queue = f"{PREFIX}listen.{uuid4().hex}"

@@ -33,6 +33,11 @@ class Rejected(BrokerError):
         super().__init__(text)
         self.code = code
 
+    @property
+    def missing(self) -> bool:
+        """A queue whose node is down, or that has crashed, is "not found" as well."""
+        return self.code == NOT_FOUND and str(self).startswith("NOT_FOUND - no ")
+
 
 class Delivery(Struct, gc=False):
     tag: int
@@ -74,9 +79,12 @@ class Channel:
         except ShortStringTooLong:
             raise NoSuchQueue("RabbitMQ has no names of more than 255 bytes") from None
 
-    def write(self, frames: bytes) -> None:
+    def require_open(self) -> None:
         if self.error:
             raise self.error.with_traceback(None)
+
+    def write(self, frames: bytes) -> None:
+        self.require_open()
         self._write(frames)
 
     def send(self, method: Method) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pika import spec
 
 from brokers.rabbitmq.channel import NOT_ALLOWED, Channel, Rejected
-from brokers.rabbitmq.management import Management, Poll
+from brokers.rabbitmq.management import Management
 from brokers.rabbitmq.queues import danger
 from brokers.rabbitmq.wear import marker
 from config.settings import Service
@@ -87,7 +87,6 @@ async def _unreadable(channel: Channel, queue: str) -> str | None:
 async def _acknowledged_on_delivery(
     management: Management, services: Mapping[str, Service]
 ) -> list[str]:
-    path = f"consumers/{management.vhost}?columns=queue.name,ack_required"
-    rows = await Poll(lambda: management.rows(path), every=5.0).current() or ()
+    rows = await management.consumers.current() or ()
     automatic = [row.get("queue") for row in rows if row.get("ack_required") is False]
     return [each.queue for each in services.values() if {"name": each.queue} in automatic]

@@ -213,6 +213,6 @@ _TOTALS = (
 _STATISTICS = "name,messages_ready,message_bytes_ready," + ",".join(
     f"message_stats.{name}" for name in ("ack", "get", "get_no_ack", "deliver_no_ack", "redeliver")
 )
-_CONSUMERS = "columns=queue.name,consumer_tag,prefetch_count,exclusive"
+_CONSUMERS = "columns=queue.name,consumer_tag,prefetch_count,exclusive,ack_required"
 _OVERVIEW = "rates_mode,disable_stats"
 _NODES = "name,running,mem_used,mem_limit,mem_alarm,disk_free,disk_free_limit,disk_free_alarm"

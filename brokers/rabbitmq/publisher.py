@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from struct import Struct
 from typing import Any
 
 from pika import spec
@@ -15,6 +15,8 @@ from brokers.port import BrokerError, NoSuchQueue, Refused
 from brokers.rabbitmq import properties, table
 from brokers.rabbitmq.channel import NOT_ALLOWED, NOT_FOUND, PRECONDITION_FAILED, Channel, Rejected
 from brokers.rabbitmq.connection import FRAME, Connection
+from brokers.rabbitmq.facts import Facts
+from brokers.rabbitmq.lane import Call, Lane
 from brokers.rabbitmq.management import Management
 from brokers.rabbitmq.properties import Native
 from model import Request
@@ -25,71 +27,9 @@ IDLE_LANES = 64
 REBIND_AFTER = 5.0
 FRAME_OVERHEAD = 20  # of a content header frame, around its properties
 _END = b"\xce"
-_BASIC_CLASS = b"\x00\x3c\x00\x00"
+_HEADER = Struct(">BHIHxxQ")  # as `FRAME`, then the class and the size of the body
+_BASIC = 60
 _TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
-
-
-@dataclass(eq=False)
-class Call:
-    """One call of `publish`, waiting for its confirms."""
-
-    size: int
-    waiting: int
-    done: asyncio.Future[Any]
-    stored: list[int] = field(default_factory=list)
-    saw_return: bool = False
-
-
-class Lane:
-    """The channel to one queue."""
-
-    def __init__(self, channel: Channel) -> None:
-        self.channel = channel
-        self.bound_at = float("-inf")
-        self.calls: set[Call] = set()
-        self.unconfirmed: dict[int, tuple[Call, int]] = {}
-        # Since the lane was last idle. A return does not say which message it is about.
-        self.returned = self.confirmed = 0
-        self._sent = self._oldest = 0
-        channel.on_confirm = self._confirm
-        channel.on_return = self._return
-        channel.on_end = lambda _: self.give_up()
-        channel.ask(spec.Confirm.Select())
-
-    def send(self, frames: bytes, indexes: Sequence[int]) -> Call:
-        self.channel.write(frames)
-        if not self.calls:
-            self.returned = self.confirmed = 0
-        call = Call(len(indexes), len(indexes), asyncio.get_running_loop().create_future())
-        self.calls.add(call)
-        for index in indexes:
-            self._sent += 1
-            self.unconfirmed[self._sent] = call, index
-        return call
-
-    def give_up(self) -> None:
-        for call in self.calls:
-            call.done.set_result(None)
-        self.calls.clear()
-
-    def _return(self) -> None:
-        self.returned += 1
-        for call in self.calls:
-            call.saw_return = True
-
-    def _confirm(self, tag: int, multiple: bool, stored: bool) -> None:
-        for each in range(self._oldest + 1, tag + 1) if multiple else (tag,):
-            if found := self.unconfirmed.pop(each, None):
-                call, index = found
-                self.confirmed += 1
-                call.waiting -= 1
-                if stored:
-                    call.stored.append(index)
-                if not call.waiting:
-                    self.calls.remove(call)
-                    call.done.set_result("returned" if self.returned >= self.confirmed else "sent")
-        if multiple:
-            self._oldest = max(self._oldest, tag)
 
 
 class Publisher:
@@ -129,29 +69,21 @@ class Publisher:
             await self.learn_rights(natives)
             self._connection.require_unblocked()
             lane = self._lane(queue)
-            room = await self._room(lane, queue)
-            frames, indexes, why = self._marshal(lane.channel, queue, requests[:room], natives)
+            facts = self._management.known(queue)
+            room = await _room(lane, queue, facts)
+            messages, indexes, why = self._marshal(lane.channel, queue, requests[:room], natives)
             if room is not None and room < len(requests):
                 why = "the queue is full, and would drop its oldest"
             bound = (
                 self._bind(lane, queue) if any(_needs_fanout(queue, n) for n in natives) else None
             )
-            call = lane.send(frames, indexes) if indexes else None
+            call = lane.send(messages, indexes) if indexes else None
+            if not (facts and facts.type == "classic"):
+                lane.flush()  # replication is cheaper in large batches
         if call:
             await self._confirmed(lane, queue, call, bound)
         if why:
             raise Refused(f"a request cannot go to {queue}: {why}", indexes)
-
-    async def _room(self, lane: Lane, queue: str) -> int | None:
-        """By default a full queue confirms each new message, and silently drops its oldest."""
-        facts = self._management.known(queue)
-        if facts is None or facts.max_length is None or not facts.drops_oldest:
-            return None
-        try:
-            ready = (await lane.channel.count(queue)).ready
-        except Rejected as error:
-            raise refusal(error) from None
-        return max(facts.max_length - ready - len(lane.unconfirmed), 0)
 
     async def _confirmed(
         self, lane: Lane, queue: str, call: Call, bound: asyncio.Future[Any] | None
@@ -177,13 +109,13 @@ class Publisher:
 
     def _marshal(
         self, channel: Channel, queue: str, requests: Sequence[Request], natives: Sequence[Native]
-    ) -> tuple[bytes, list[int], str | None]:
-        """The frames, which requests they hold, and why any others were left out."""
+    ) -> tuple[list[bytes], list[int], str | None]:
+        """Each message's frames, which requests those are, and why any others were left out."""
         # Some versions return every direct reply as unroutable, though they deliver it.
         mandatory = not queue.startswith(DIRECT_REPLY)
         usual = channel.marshal(spec.Basic.Publish(routing_key=queue, mandatory=mandatory))
         frame_max = self._connection.params.frame_max
-        frames, indexes, why = [], [], None
+        messages, indexes, why = [], [], None
         for index, (request, native) in enumerate(zip(requests, natives, strict=False)):
             body = request.body
             try:
@@ -198,11 +130,9 @@ class Publisher:
                 why = str(error)
                 continue
             indexes.append(index)
-            frames.append(
-                _by_fanout(channel, queue, native) if _needs_fanout(queue, native) else usual
-            )
-            frames += content(channel.number, raw, body, frame_max)
-        return b"".join(frames), indexes, why
+            method = _by_fanout(channel, queue, native) if _needs_fanout(queue, native) else usual
+            messages.append(message(method, channel.number, raw, body, frame_max))
+        return messages, indexes, why
 
     def _lane(self, queue: str) -> Lane:
         lane = self._lanes.pop(queue, None)
@@ -231,15 +161,25 @@ class Publisher:
             lane.channel.close(BrokerError(f"the broker blocks publishers: {reason}"))
 
 
-def content(channel: int, properties: bytes, body: bytes, frame_max: int) -> list[bytes]:
-    """The frames that follow a `Basic.Publish`."""
-    header = FRAME.pack(spec.FRAME_HEADER, channel, len(properties) + 12)
-    frames = [header, _BASIC_CLASS, len(body).to_bytes(8), properties, _END]
+async def _room(lane: Lane, queue: str, facts: Facts | None) -> int | None:
+    """By default a full queue confirms each new message, and silently drops its oldest."""
+    if facts is None or facts.max_length is None or not facts.drops_oldest:
+        return None
+    try:
+        return max(facts.max_length - await lane.depth(queue), 0)
+    except Rejected as error:
+        raise refusal(error) from None
+
+
+def message(method: bytes, channel: int, properties: bytes, body: bytes, frame_max: int) -> bytes:
+    """A marshalled `Basic.Publish`, and the frames that follow it."""
+    header = _HEADER.pack(spec.FRAME_HEADER, channel, len(properties) + 12, _BASIC, len(body))
+    frames = [method, header, properties, _END]
     most = frame_max - FRAME.size - 1
     for at in range(0, len(body), most):
         part = body[at : at + most]
         frames += (FRAME.pack(spec.FRAME_BODY, channel, len(part)), part, _END)
-    return frames
+    return b"".join(frames)
 
 
 def refusal(error: Rejected) -> Refused:

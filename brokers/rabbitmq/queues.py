@@ -46,11 +46,14 @@ class Queues:
             channel.close()
 
     async def exists(self, queue: str) -> bool:
-        try:
-            async with self._channel() as channel:
+        """False only if it is gone for certain. The broker answers for direct reply-to too."""
+        async with self._channel() as channel:
+            try:
                 await channel.count(queue)
-        except NoSuchQueue:
-            return False
+            except Rejected as error:
+                return not error.missing
+            except NoSuchQueue:
+                return False
         return True
 
     async def create(self, queue: str) -> None:

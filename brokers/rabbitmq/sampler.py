@@ -21,6 +21,10 @@ STATISTICS_LAG = 5.0  # the broker's stock collection interval
 SURELY_COUNTED = 12.0  # by when anything that we do is in the statistics
 PIPELINE = 64
 RECHECK_REFUSED = 2.0
+AUTO_ACK = (
+    "a consumer uses automatic acknowledgement, so its backlog and its wait cannot be seen: "
+    "have it acknowledge each request once it is served"
+)
 
 
 @dataclass
@@ -192,12 +196,11 @@ class Sampler:
 
     def _sample(self, queue: str, watched: Watched, counts: Counts | None) -> Sample:
         if counts is None:
-            code = watched.refusal.code if watched.refusal else NOT_FOUND
-            # A durable queue whose node is down is "not found" as well.
-            if code == NOT_FOUND and "is down" not in str(watched.refusal):
+            refusal = watched.refusal
+            if refusal is None or refusal.missing:
                 return Sample(missing=True)
-            ordered = "it is exclusive to one connection" if code == LOCKED else None
-            return Sample(ordered=ordered, problem=str(watched.refusal))
+            ordered = "it is exclusive to one connection" if refusal.code == LOCKED else None
+            return Sample(ordered=ordered, problem=str(refusal))
         api, now = self._management, time.monotonic()
         facts = api.known(queue)
         in_flight, in_flight_lag = watched.in_flight, now - watched.in_flight_at
@@ -214,11 +217,15 @@ class Sampler:
             in_flight, in_flight_lag = None, 0.0
         counted = watched.counted and api.statistics.value is not None
         size = watched.mean_size if counts.ready else 0
-        prefetches = [figure(row.get("prefetch_count")) for row in self._consumers.get(queue, ())]
+        consumers = self._consumers.get(queue, ()) if counts.consumers else ()
+        auto_ack = any(row.get("ack_required") is False for row in consumers)
+        prefetches = [figure(row.get("prefetch_count")) for row in consumers]
         known = [prefetch for prefetch in prefetches if prefetch is not None]
         problems = [api.statistics.problem, api.totals.problem, api.facts.problem]
         if api.keeps_counters is False and not counted:
             problems.append("the broker keeps no message statistics")
+        if auto_ack:
+            problems.append(AUTO_ACK)
         return Sample(
             depth=counts.ready,
             consumers=counts.consumers,
@@ -228,7 +235,8 @@ class Sampler:
             served=watched.tally.served if counted else None,
             redelivered=watched.tally.redelivered if counted else None,
             lag=STATISTICS_LAG + (now - watched.counted_at if counted else 0.0),
-            prefetch=(0 if 0 in known else max(known)) if known and counts.consumers else None,
+            prefetch=(0 if 0 in known else max(known)) if known else None,
+            auto_ack=auto_ack,
             max_length=facts.max_length if facts else None,
             max_bytes=facts.max_bytes if facts else None,
             ordered=self.ordered(queue),

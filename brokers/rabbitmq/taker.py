@@ -203,8 +203,8 @@ class Taken:
     ) -> None:
         self._used = True
         try:
-            if self.requests and self._channel.error:
-                raise self._channel.error.with_traceback(None)
+            if self.requests:
+                self._channel.require_open()
             if parcels:
                 await self._taker.publisher.publish(queue, parcels)
         except BaseException:

@@ -247,6 +247,18 @@ async def test_a_direct_reply_address_can_be_answered(app, broker):
     (request,) = await broker.browse(queue, 1)
     await broker.publish(request.reply_to, requests(b"answer"))
     await until(lambda: app.connection.process_data_events() or replies == [b"answer"])
+    assert await broker.exists(request.reply_to)
+    app.disconnect()
+
+    async def gone():
+        return not await broker.exists(request.reply_to)
+
+    await until(gone)
+
+
+async def test_a_queue_that_cannot_be_looked_at_still_exists(app, broker):
+    private = app.channel.queue_declare("", exclusive=True).method.queue
+    assert [await broker.exists(name) for name in (private, "absent")] == [True, False]
 
 
 async def test_only_what_another_wire_can_hold_may_cross_to_it(app, broker):

@@ -1,5 +1,7 @@
 """Length limits, delivery limits, and queues that must be left alone."""
 
+import asyncio
+
 import pytest
 
 from brokers.port import NoSuchQueue, Refused
@@ -23,6 +25,15 @@ async def test_a_full_queue_refuses_and_loses_nothing(app, broker, kind, overflo
         [sent[index] for index in sorted(refusal.value.accepted)],
         sent[:4] + [sent[4 + index] for index in sorted(refusal.value.accepted)],
     )
+
+
+async def test_overlapping_publishes_do_not_push_out_the_oldest(app, broker):
+    queue = app.queue(max_length=1500)
+    app.send(queue, b"oldest")
+    await sample(broker, queue, lambda seen: seen.max_length)
+    calls = [broker.publish(queue, requests(*[b""] * 700)) for _ in range(3)]
+    assert "drop its oldest" in str((await asyncio.gather(*calls, return_exceptions=True))[-1])
+    assert app.get(queue)[2] == b"oldest"
 
 
 async def test_limits_come_from_arguments_and_policies(app, broker, kind):

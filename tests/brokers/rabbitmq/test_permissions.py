@@ -91,3 +91,6 @@ async def test_an_unreadable_queue_and_an_auto_ack_consumer_are_found_untouched(
     assert "read access to queue 'secret'" in unreadable
     assert "DLQ.orders uses automatic acknowledgement" in automatic
     assert not app.channel.basic_get("orders")[0].redelivered
+    seen = await broker.sample(["orders", "DLQ.orders"])
+    assert [each.auto_ack for each in seen.values()] == [False, True]
+    assert "automatic acknowledgement" in seen["DLQ.orders"].problem
