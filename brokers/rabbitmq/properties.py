@@ -2,7 +2,8 @@
 
 import re
 from functools import cache, lru_cache
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Literal
 
 import msgspec
 
@@ -31,7 +32,9 @@ _WIDTHS = {
     "cluster_id": -1,
 }
 _LAYOUT = [(0x8000 >> place, name, width) for place, (name, width) in enumerate(_WIDTHS.items())]
+_in_wire_order = attrgetter(*_WIDTHS)
 _MARKS = {name.encode(): name for name in MARKS}
+_ID = table.entry(b"shed_id", b"")
 # Most tables hold nothing of interest, and need not be walked.
 _OF_INTEREST = re.compile(rb"shed|x-de|timestamp_in_ms|\x02CC")
 _REASONS: dict[str, Literal["expired", "rejected", "overflow"]] = {
@@ -69,7 +72,7 @@ def native_of(request: Request) -> Native:
     return _unpack(request.native) if request.native else Native()
 
 
-class Read(NamedTuple):
+class Read(msgspec.Struct, gc=False):
     request: Request
     native: Native
     returns: int  # how often a quorum queue has had it back
@@ -125,10 +128,10 @@ def read(delivery: Delivery, queue: bytes, *, quorum: bool = False, dead: bool =
     persistent = native.delivery_mode == PERSISTENT
     if persistent:
         native.delivery_mode = None
-    if reply_to := table.text(native.reply_to) or None:
+    if reply_to := table.text(native.reply_to) if native.reply_to else None:
         native.reply_to = None
     priority = native.priority[0] if native.priority else None
-    life_ms = _milliseconds(table.text(native.expiration))
+    life_ms = _milliseconds(table.text(native.expiration)) if native.expiration else None
     native.priority = native.expiration = None
     request = Request(
         delivery.body,
@@ -148,8 +151,16 @@ def read(delivery: Delivery, queue: bytes, *, quorum: bool = False, dead: bool =
 def write(request: Request, native: Native) -> bytes:
     """The property bytes. Raises `ValueError` for a short text of more than 255 bytes."""
     if request.marks:
-        added = b"".join([_mark(name, value) for name, value in request.marks.items()])
-        native.headers = _without(request.marks, native.headers or b"") + added
+        added = b"".join(
+            [
+                # Ids never repeat, and would only push the other marks out of the cache.
+                _ID + table.field_of(value) if name == "shed_id" else _mark(name, value)
+                for name, value in request.marks.items()
+            ]
+        )
+        native.headers = (
+            _without(request.marks, native.headers) + added if native.headers else added
+        )
     if request.persistent:
         native.delivery_mode = PERSISTENT
     if request.priority is not None:
@@ -159,8 +170,9 @@ def write(request: Request, native: Native) -> bytes:
     if request.reply_to is not None:
         native.reply_to = request.reply_to.encode()
     flags, parts = 0, [b""]
-    for bit, name, width in _LAYOUT:
-        if (value := getattr(native, name)) is not None:
+    for place, value in enumerate(_in_wire_order(native)):
+        if value is not None:
+            bit, name, width = _LAYOUT[place]
             flags |= bit
             if width == -1 and len(value) > 255:
                 raise ValueError(f"its {name} is longer than 255 bytes")

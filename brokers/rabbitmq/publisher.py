@@ -174,10 +174,13 @@ async def _room(lane: Lane, queue: str, facts: Facts | None) -> int | None:
 def message(method: bytes, channel: int, properties: bytes, body: bytes, frame_max: int) -> bytes:
     """A marshalled `Basic.Publish`, and the frames that follow it."""
     header = _HEADER.pack(spec.FRAME_HEADER, channel, len(properties) + 12, _BASIC, len(body))
-    frames = [method, header, properties, _END]
     most = frame_max - FRAME.size - 1
+    if 0 < len(body) <= most:
+        front = FRAME.pack(spec.FRAME_BODY, channel, len(body))
+        return b"".join((method, header, properties, _END, front, body, _END))
+    frames: list[bytes | memoryview] = [method, header, properties, _END]
     for at in range(0, len(body), most):
-        part = body[at : at + most]
+        part = memoryview(body)[at : at + most]
         frames += (FRAME.pack(spec.FRAME_BODY, channel, len(part)), part, _END)
     return b"".join(frames)
 

@@ -56,6 +56,20 @@ class Queues:
                 return False
         return True
 
+    async def depth(self, queue: str) -> int:
+        async with self._channel() as channel:
+            return (await channel.count(queue)).ready
+
+    async def drop_one(self, queue: str) -> None:
+        async with self._channel() as channel:
+            channel.send(spec.Basic.Get(queue=queue, no_ack=True))
+            await channel.count(queue)
+
+    async def discard(self, queue: str) -> None:
+        """Remove a queue with whatever it holds."""
+        async with self._channel() as channel:
+            await channel.call(spec.Queue.Delete(queue=queue))
+
     async def create(self, queue: str) -> None:
         """Classic only where the broker is known to be one node: a cluster must keep copies."""
         await refresh(self._management.nodes)

@@ -61,6 +61,7 @@ class Taker:
         except BaseException as error:
             channel.close()
             if isinstance(error, Rejected):
+                await self.wear.survived(queue, past_returns=False)
                 raise refusal(error) from None
             raise
         if batch.requests:
@@ -145,6 +146,7 @@ class Taken:
         await self._read(dead)
         if self._quorum and self._returns:
             self._marked = await self._taker.wear.holding(queue, max(self._returns))
+        await self._taker.wear.survived(queue, not after.ready or self._returns[-1:] == [0])
         # Large bodies behind small ones take a wave by surprise. Those go back with the batch.
         totals = list(accumulate(len(delivery.body) for delivery in self._deliveries))
         surprised = totals and totals[-1] > 2 * max_bytes
@@ -191,12 +193,13 @@ class Taken:
             properties.read(d, queue, quorum=self._quorum, dead=dead) for d in self._deliveries
         ]
         await publisher.learn_rights([read.native for read in reads])
-        for delivery, (request, native, returns) in zip(self._deliveries, reads, strict=True):
+        for delivery, read in zip(self._deliveries, reads, strict=True):
+            request = read.request
             # Room is kept once: a request that has marks already may fill it.
             room = ROOM_FOR_MARKS // 4 if request.marks else ROOM_FOR_MARKS
-            pinned = publisher.obstacle(native, len(delivery.properties) + room)
+            pinned = publisher.obstacle(read.native, len(delivery.properties) + room)
             self._held.append(replace(request, pinned=pinned) if pinned else request)
-            self._returns.append(returns)
+        self._returns = [read.returns for read in reads]
 
     async def commit(
         self, queue: str, parcels: Sequence[Request], hand_back: Collection[int] = ()

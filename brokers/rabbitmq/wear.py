@@ -4,6 +4,9 @@ The queue counts every return, and past the limit it dead-letters the request or
 request that has used half its limit is not returned: a copy goes to the tail. One that cannot be
 copied is returned, and a marker queue then stops every run from taking, until the queue empties.
 A crash returns a request too, so the marker also stands for as long as we hold a worn one.
+
+A crash can also come before a request's count has been read. Returned requests come first, so until
+a connection is past those, a token stands for each of its takes. Those left behind count crashes.
 """
 
 import time
@@ -29,6 +32,10 @@ def marker(queue: str) -> str:
     return f"{names.PREFIX}stuck.{queue}"
 
 
+def tokens(queue: str) -> str:
+    return f"{names.PREFIX}tries.{queue}"
+
+
 class Wear:
     def __init__(
         self,
@@ -40,17 +47,30 @@ class Wear:
         self._queues = queues
         self._publish = publish
         self._marked: dict[str, bool] = {}
+        self._token_in: set[str] = set()
+        self._past_returns: set[str] = set()
 
     def worn(self, queue: str, returns: int) -> bool:
         limit = self._limit(queue)
         return limit is not None and returns >= limit // 2
 
     async def check(self, queue: str) -> None:
-        if await self._is_marked(queue):
+        """Call before each take."""
+        if await self._is_marked(queue) or await self._crashed_too_often(queue):
             raise Refused(
                 f"a request in {queue} cannot move, and taking it again could drop it at the "
                 f"delivery limit; taking resumes when {queue} empties or {marker(queue)} is deleted"
             )
+
+    async def survived(self, queue: str, past_returns: bool) -> None:
+        """Call after each take that `check` allowed."""
+        if past_returns:
+            self._past_returns.add(queue)
+        if queue in self._token_in:
+            self._token_in.remove(queue)
+            remove = self._queues.discard if past_returns else self._queues.drop_one
+            with suppress(BrokerError):  # failing the take would return its requests once more
+                await remove(tokens(queue))
 
     async def holding(self, queue: str, returns: int) -> bool:
         """Whether the marker now stands for a request with so many returns, until `let_go`."""
@@ -66,6 +86,10 @@ class Wear:
                 await self._queues.delete(marker(queue))
 
     async def emptied(self, queue: str) -> None:
+        if self._management.known(tokens(queue)):
+            self._management.forget(tokens(queue))
+            with suppress(Refused):
+                await self._queues.discard(tokens(queue))
         if self._marked.get(queue) or self._management.known(marker(queue)):
             self._management.forget(marker(queue))
             with suppress(Refused):
@@ -96,12 +120,30 @@ class Wear:
                 await self._queues.create(names.parked(queue))
                 await self._publish(names.parked(queue), [_for_parking(request)])
                 return "copied"
-            if not self._marked.get(queue):
-                await self._queues.create(marker(queue))
-                self._marked[queue] = True
+            await self._mark(queue)
         except BrokerError:
             return "keep"
         return "return"
+
+    async def _crashed_too_often(self, queue: str) -> bool:
+        facts = self._management.known(queue)
+        limit = facts.delivery_limit if facts else None
+        if limit is None or queue in self._past_returns or queue in self._token_in:
+            return False
+        with suppress(Refused):  # a queue that we cannot have must not stop all shedding
+            await self._queues.create(tokens(queue))
+            if await self._queues.depth(tokens(queue)) < max(limit // 2, 1):
+                await self._publish(tokens(queue), [Request(b"")])
+                self._token_in.add(queue)
+            else:
+                await self._mark(queue)
+                await self._queues.discard(tokens(queue))
+        return self._marked.get(queue, False)
+
+    async def _mark(self, queue: str) -> None:
+        if not self._marked.get(queue):
+            await self._queues.create(marker(queue))
+            self._marked[queue] = True
 
     async def _is_marked(self, queue: str) -> bool:
         if self._limit(queue) is None:

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from brokers.port import NoSuchQueue, Refused
+from brokers.port import BrokerError, NoSuchQueue, Refused
+from brokers.rabbitmq import properties
 from config.settings import Service
 from tests.brokers.rabbitmq.application import PLENTY, requests, sample
 from tests.waiting import until
@@ -74,8 +75,8 @@ async def test_our_hand_backs_never_use_up_a_delivery_limit(app, arguments):
             await (await broker.take(queue, 1, PLENTY)).hand_back()
         await broker.take(queue, 1, PLENTY)
         await broker.close()
-    _, properties, body = app.get(queue)
-    assert (body, properties.headers["a"], app.depth(queue)) == (b"kept", 1, 0)
+    _, kept, body = app.get(queue)
+    assert (body, kept.headers["a"], app.depth(queue)) == (b"kept", 1, 0)
 
 
 async def test_taking_stops_across_runs_when_a_pinned_request_is_worn(app):
@@ -108,6 +109,40 @@ async def test_a_crash_loop_stops_taking_before_the_delivery_limit(app):
     assert app.get(queue)[2] == b"fatal"
 
 
+async def crash_while_receiving(app, queue, monkeypatch):
+    broker = await app.agent()
+
+    def crash(*_, **__):
+        broker._abort("killed")
+        raise BrokerError("killed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(properties, "read", crash)
+        await broker.take(queue, 1, PLENTY)
+
+
+async def test_crashes_before_the_count_is_read_stop_taking_too(app, monkeypatch):
+    queue = app.queue("quorum", delivery_limit=4)
+    app.send(queue, b"fatal")
+    for cause in ["killed"] * 2 + ["delivery limit"] * 4:
+        with pytest.raises(BrokerError, match=cause):
+            await crash_while_receiving(app, queue, monkeypatch)
+        await app.holds(queue, 1)
+    assert app.get(queue)[2] == b"fatal"
+
+
+async def test_crashes_with_good_takes_between_them_do_not_add_up(app, monkeypatch):
+    queue = app.queue("quorum", delivery_limit=4)
+    for _ in range(3):
+        app.send(queue, b"fine")
+        with pytest.raises(BrokerError, match="killed"):
+            await crash_while_receiving(app, queue, monkeypatch)
+        await app.holds(queue, 1)
+        broker = await app.agent()
+        await (await broker.take(queue, 1, PLENTY)).commit(queue, [])
+    assert await broker.queues() == [queue]
+
+
 async def test_a_request_that_consumers_have_worn_moves_and_taking_goes_on(app, broker):
     queue = app.queue("quorum", delivery_limit=2)
     app.send(queue, b"worn")
@@ -125,9 +160,9 @@ async def test_a_pinned_request_that_others_wore_out_is_parked_and_not_dropped(a
     app.channel.basic_nack(app.channel.basic_get(queue)[0].delivery_tag)
     await app.holds(queue, 1)
     await (await broker.take(queue, 1, PLENTY)).hand_back()
-    _, properties, body = app.get(f"shedder.parked.{queue}")
+    _, kept, body = app.get(f"shedder.parked.{queue}")
     assert (body, app.depth(queue)) == (b"last chance", 0)
-    assert "'admin'" in properties.headers["shed_parked_reason"]
+    assert "'admin'" in kept.headers["shed_parked_reason"]
 
 
 async def test_a_worn_request_is_held_until_its_copy_has_room(app, broker):
