@@ -6,7 +6,7 @@ objects of every frame. Sampling many queues and moving many requests can afford
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from struct import Struct as Layout
 from typing import Any, cast
 
@@ -90,11 +90,16 @@ class Channel:
     def send(self, method: Method) -> None:
         self.write(self.marshal(method))
 
-    def ask(self, method: Method | bytes) -> asyncio.Future[Any]:
+    def ask(self, method: Method) -> asyncio.Future[Any]:
         """Send a method that has a reply. The future gives None if the channel ends first."""
-        self.write(method if isinstance(method, bytes) else self.marshal(method))
-        self._replies.append(asyncio.get_running_loop().create_future())
-        return self._replies[-1]
+        return self.ask_all([self.marshal(method)])[0]
+
+    def ask_all(self, marshalled: Sequence[bytes]) -> list[asyncio.Future[Any]]:
+        self.write(b"".join(marshalled))
+        loop = asyncio.get_running_loop()
+        replies = [loop.create_future() for _ in marshalled]
+        self._replies += replies
+        return replies
 
     async def answer(self, reply: asyncio.Future[Any]) -> Any:
         if not reply.done():
@@ -157,6 +162,9 @@ class Channel:
                 self._arriving = _delivery(payload, 5 + payload[4])
             case spec.Basic.GetOk.INDEX:
                 self._arriving = _delivery(payload, 4)
+            case spec.Queue.DeclareOk.INDEX if not self.error:
+                counts = Counts(*_COUNTS.unpack_from(payload, len(payload) - _COUNTS.size))
+                self._replies.popleft().set_result(counts)
             case spec.Channel.CloseOk.INDEX:
                 self._release()
                 self.end(BrokerError("the channel is closed"))
@@ -173,9 +181,6 @@ class Channel:
                 pass
             case spec.Basic.Cancel.INDEX:
                 self.close(BrokerError("the broker cancelled our consumer: its queue is gone"))
-            case spec.Queue.DeclareOk.INDEX:
-                counts = Counts(*_COUNTS.unpack_from(payload, len(payload) - _COUNTS.size))
-                self._replies.popleft().set_result(counts)
             case _:
                 self._replies.popleft().set_result(True)
 

@@ -1,4 +1,4 @@
-"""What a queue's arguments and policies come to."""
+"""What a queue's arguments, policies and consumers come to."""
 
 from typing import Any
 
@@ -18,6 +18,12 @@ class Facts(Struct, frozen=True, kw_only=True):
     dead_letters: bool
     ordered: str | None
     policy: str | None
+
+
+class Consumers(Struct, frozen=True, gc=False):
+    prefetch: int | None = None  # the largest; 0 is no limit
+    exclusive: bool = False
+    auto_ack: bool = False
 
 
 def figure(value: Any) -> int | None:
@@ -63,4 +69,13 @@ def facts_of(row: dict[str, Any]) -> Facts:
         dead_letters=bool(both("dead-letter-exchange")),
         ordered=ordered,
         policy=row.get("operator_policy") or row.get("policy") or None,
+    )
+
+
+def consumers_of(rows: list[dict[str, Any]]) -> Consumers:
+    known = [count for row in rows if (count := figure(row.get("prefetch_count"))) is not None]
+    return Consumers(
+        prefetch=0 if 0 in known else max(known, default=None),
+        exclusive=any(row.get("exclusive") is True for row in rows),
+        auto_ack=any(row.get("ack_required") is False for row in rows),
     )

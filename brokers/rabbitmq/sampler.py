@@ -10,7 +10,7 @@ from typing import Any
 from pika import spec
 
 from brokers.rabbitmq.channel import LOCKED, NOT_FOUND, Channel, Counts, Rejected
-from brokers.rabbitmq.facts import figure, mapping
+from brokers.rabbitmq.facts import Consumers, consumers_of, figure, mapping
 from brokers.rabbitmq.footprint import NEVER, Footprint
 from brokers.rabbitmq.management import TOO_OLD, Management, Row, refresh
 from brokers.rabbitmq.tally import Counters, Tally
@@ -30,6 +30,8 @@ AUTO_ACK = (
 @dataclass
 class Watched:
     tally: Tally = field(default_factory=Tally)
+    stats: Row = field(default_factory=dict)  # as last read, and what they came to
+    counters: Counters | None = None
     counted: bool = False  # the tally is up to date
     counted_at: float = NEVER
     mean_size: float | None = None
@@ -54,7 +56,7 @@ class Sampler:
         self._management = management
         self._footprints = footprints
         self._watched: defaultdict[str, Watched] = defaultdict(Watched)
-        self._consumers: dict[str, list[Row]] = {}
+        self._consumers: dict[str, Consumers] = {}
         self._channel: Channel | None = None
         self._turn = asyncio.Lock()
         management.totals.on_value = self._read_totals
@@ -75,7 +77,7 @@ class Sampler:
         return (queue in self._watched and self._watched[queue].mean_size) or 0.0
 
     def ordered(self, queue: str) -> str | None:
-        if any(consumer.get("exclusive") is True for consumer in self._consumers.get(queue, ())):
+        if self._consumers.get(queue, _NOBODY).exclusive:
             return "it has an exclusive consumer"
         facts = self._management.known(queue)
         return facts.ordered if facts else None
@@ -92,7 +94,8 @@ class Sampler:
             counts = await self._count([q for q in watched if self._worth_asking(q, watched[q])])
         if any(api.known(queue) is None for queue in counts if queue in new):
             await api.learn(counts)
-        return {queue: self._sample(queue, watched[queue], counts.get(queue)) for queue in watched}
+        problem = api.statistics.problem or api.totals.problem or api.facts.problem
+        return {q: self._sample(q, watched[q], counts.get(q), problem) for q in watched}
 
     def _ours(self, queue: str) -> Footprint:
         return self._footprints.get(queue) or _UNTOUCHED
@@ -130,7 +133,7 @@ class Sampler:
                 for watched in self._watched.values():
                     watched.question = b""
             channel = self._channel
-            replies = [channel.ask(self._question(channel, queue)) for queue in chunk]
+            replies = channel.ask_all([self._question(channel, queue) for queue in chunk])
             try:
                 await channel.answer(replies[-1])
             except Rejected as error:
@@ -182,19 +185,23 @@ class Sampler:
             if ours.consumed_since(began - SURELY_COUNTED):
                 watched.tally.forget()
             elif stats:
-                figures: list[Any] = [_checked(watched, stats, name) for name in Counters._fields]
-                if None not in figures:
+                if stats != watched.stats:
+                    watched.stats, watched.counters = stats, _counters(watched, stats)
+                if watched.counters:
                     quiet = not ours.held and ours.changed_at < watched.counted_at - SURELY_COUNTED
-                    watched.tally.add(Counters(*figures), quiet)
+                    watched.tally.add(watched.counters, quiet)
                     watched.counted, watched.counted_at = True, began
 
     def _read_consumers(self, rows: list[Row]) -> None:
-        self._consumers = defaultdict(list)
+        by_queue = defaultdict(list)
         for row in rows:
             if not str(row.get("consumer_tag")).startswith(OUR_CONSUMER):
-                self._consumers[str(mapping(row.get("queue")).get("name"))].append(row)
+                by_queue[str(mapping(row.get("queue")).get("name"))].append(row)
+        self._consumers = {queue: consumers_of(own) for queue, own in by_queue.items()}
 
-    def _sample(self, queue: str, watched: Watched, counts: Counts | None) -> Sample:
+    def _sample(
+        self, queue: str, watched: Watched, counts: Counts | None, problem: str | None
+    ) -> Sample:
         if counts is None:
             refusal = watched.refusal
             if refusal is None or refusal.missing:
@@ -217,15 +224,11 @@ class Sampler:
             in_flight, in_flight_lag = None, 0.0
         counted = watched.counted and api.statistics.value is not None
         size = watched.mean_size if counts.ready else 0
-        consumers = self._consumers.get(queue, ()) if counts.consumers else ()
-        auto_ack = any(row.get("ack_required") is False for row in consumers)
-        prefetches = [figure(row.get("prefetch_count")) for row in consumers]
-        known = [prefetch for prefetch in prefetches if prefetch is not None]
-        problems = [api.statistics.problem, api.totals.problem, api.facts.problem]
-        if api.keeps_counters is False and not counted:
-            problems.append("the broker keeps no message statistics")
-        if auto_ack:
-            problems.append(AUTO_ACK)
+        consumers = self._consumers.get(queue, _NOBODY) if counts.consumers else _NOBODY
+        if not counted and api.keeps_counters is False:
+            problem = problem or "the broker keeps no message statistics"
+        if watched.problems:
+            problem = problem or next(iter(watched.problems.values()))
         return Sample(
             depth=counts.ready,
             consumers=counts.consumers,
@@ -235,16 +238,22 @@ class Sampler:
             served=watched.tally.served if counted else None,
             redelivered=watched.tally.redelivered if counted else None,
             lag=STATISTICS_LAG + (now - watched.counted_at if counted else 0.0),
-            prefetch=(0 if 0 in known else max(known)) if known else None,
-            auto_ack=auto_ack,
+            prefetch=consumers.prefetch,
+            auto_ack=consumers.auto_ack,
             max_length=facts.max_length if facts else None,
             max_bytes=facts.max_bytes if facts else None,
             ordered=self.ordered(queue),
-            problem=next(filter(None, (*problems, *watched.problems.values())), None),
+            problem=problem or (AUTO_ACK if consumers.auto_ack else None),
         )
 
 
 _UNTOUCHED = Footprint()
+_NOBODY = Consumers()
+
+
+def _counters(watched: Watched, stats: Row) -> Counters | None:
+    figures: list[Any] = [_checked(watched, stats, name) for name in Counters._fields]
+    return None if None in figures else Counters(*figures)
 
 
 def _checked(watched: Watched, row: Row, name: str) -> int | None:

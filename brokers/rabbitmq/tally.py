@@ -1,5 +1,6 @@
 """Works out what other consumers completed, from counters that include our own takes."""
 
+from operator import lt
 from typing import NamedTuple
 
 
@@ -37,7 +38,7 @@ class Tally:
         last, self._last = self._last, counters
         if quiet:
             self._owed = 0
-        if last is None or any(now < before for now, before in zip(counters, last, strict=True)):
+        if last is None or any(map(lt, counters, last)):
             return
         change = counters.served - last.served - self._owed
         self.served += max(change, 0)
