@@ -14,7 +14,7 @@ from console.output import table
 from simulations.servers import Access, brokers_for
 
 SLAS = 30.0, 3.0
-MOST_CPU_PERCENT, MOST_MB = 5, 150  # at the first of those
+MOST_CPU_PERCENT, MOST_MB = 5, 150
 
 
 class Result(Struct):
@@ -59,11 +59,8 @@ def main() -> str | None:
         [[f"{value:g}" for value in astuple(result)] for result in results],
     )
     harness.save(results, args.json)
-    for each in results:
-        if each.sla == SLAS[0] and (
-            each.agent_percent >= MOST_CPU_PERCENT or each.agent_mb >= MOST_MB
-        ):
-            return f"the target is under {MOST_CPU_PERCENT}% of a core and {MOST_MB} MB"
+    if any(each.agent_percent >= MOST_CPU_PERCENT or each.agent_mb >= MOST_MB for each in results):
+        return f"the target is under {MOST_CPU_PERCENT}% of a core and {MOST_MB} MB"
     return None
 
 

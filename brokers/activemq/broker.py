@@ -22,6 +22,7 @@ from config.settings import Service
 from model import BrokerHealth, Request, Sample, Wire
 
 SAMPLE_PATIENCE = 0.25  # for a take or a commit to end
+MISSING = Sample(missing=True)
 MAX_UNSENT_BYTES = 64 * 2**20
 MAX_UNSENT = 2000
 # Until its commit a transaction sits in the queue's memory, of which caches take up to 70%.
@@ -51,27 +52,30 @@ class ActiveMQ:
         return sorted(filter(addresses.is_one_name, names))
 
     async def sample(self, queues: Sequence[str]) -> dict[str, Sample]:
-        sources = [self._source(q) for q in sorted(set(queues)) if addresses.is_one_name(q)]
-        steady = set()
+        named = [q for q in sorted(set(queues)) if addresses.is_one_name(q)]
+        sources = [self._source(queue) for queue in named]
         try:
             async with AsyncExitStack() as stack:
+                steady = set()
                 deadline = asyncio.get_running_loop().time() + SAMPLE_PATIENCE
-                for source in sources:
+                for source in (source for source in sources if source.used):
                     with suppress(TimeoutError):
                         async with asyncio.timeout_at(deadline):
                             await stack.enter_async_context(source.changing)
                         steady.add(source)
-                reading = await self._statistics.read([s.queue for s in sources], heads=True)
+                # A first take begins with a reading, which the broker answers after this one.
+                ours = [s.ours if s in steady else None if s.used else (0, 0) for s in sources]
+                reading, now = await self._statistics.read(named, heads=True), now_ms()
                 samples = {
-                    s.queue: s.tally.sample(figures, s.ours if s in steady else None, now_ms())
-                    for s in sources
-                    if (figures := reading.queues.get(s.queue))
+                    source.queue: source.tally.sample(figures, share, now)
+                    for source, share in zip(sources, ours, strict=True)
+                    if (figures := reading.queues.get(source.queue))
                 }
         except Refused as refusal:
             return dict.fromkeys(queues, Sample(problem=str(refusal)))
         for queue, sample in samples.items():
             samples[queue] = await self._with_consumers(queue, sample)
-        return {queue: samples.get(queue, Sample(missing=True)) for queue in queues}
+        return {queue: samples.get(queue, MISSING) for queue in queues}
 
     async def health(self) -> BrokerHealth:
         try:
@@ -140,10 +144,7 @@ class ActiveMQ:
         return await self._source(queue).take(limit, max_bytes, dead_from)
 
     async def browse(self, queue: str, limit: int, dead_from: str | None = None) -> list[Request]:
-        async with self._source(queue).changing:  # the broker counts a browser as a consumer
-            await self._read(queue)
-            selector = addresses.dead_letters_of(dead_from)
-            return await self._session.browse(queue, limit, selector) if limit else []
+        return await self._source(queue).browse(limit, dead_from)
 
     async def consume(
         self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
@@ -222,12 +223,15 @@ class ActiveMQ:
 
     async def _with_consumers(self, queue: str, sample: Sample) -> Sample:
         consumers = await self._session.consumers(queue) if sample.consumers != 0 else ()
+        blocked = self._source(queue).blocked
+        if not consumers and not blocked:
+            return sample
         exclusive = any(consumer.exclusive for consumer in consumers)
         return replace(
             sample,
             # A prefetch of 0 means one at a time, on request.
             prefetch=max((max(consumer.prefetch, 1) for consumer in consumers), default=None),
-            ordered=EXCLUSIVE if exclusive else self._source(queue).blocked,
+            ordered=EXCLUSIVE if exclusive else blocked,
         )
 
     def _sent(self, topic: str, answers: Answers, _: object) -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar, cast
 
 from brokers.port import BrokerError, Refused
@@ -14,6 +15,8 @@ T = TypeVar("T")
 TIMEOUT = 15.0
 BEAT = 1.0
 SILENT_BEATS = 15
+GATHER = 0.01
+TRICKLE = 32 * 2**10  # bytes in one read
 MAX_FRAME = 512 * 2**20
 
 
@@ -45,6 +48,7 @@ class Line(asyncio.Protocol):
         self._expected: dict[int, Answers] = {}
         self._next_id = 1
         self._silent = 0
+        self._gathering = 0
         self._timer: asyncio.TimerHandle | None = None
         self.ended: asyncio.Future[str] = self._loop.create_future()
 
@@ -80,6 +84,22 @@ class Line(asyncio.Protocol):
             self.parse(self._buffer)
         except ValueError as error:
             self.end(f"cannot read what the broker sent: {error}")
+        if self._gathering and self._transport and len(data) < TRICKLE and not self.ended.done():
+            self._transport.pause_reading()
+            self._loop.call_later(GATHER, self._resume)
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Many small frames are due. Waking for each would cost more than reading it does."""
+        self._gathering += 1
+        try:
+            yield
+        finally:
+            self._gathering -= 1
+
+    def _resume(self) -> None:
+        if self._transport and not self.ended.done():
+            self._transport.resume_reading()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.end(f"the connection broke: {error}" if error else "the broker closed the connection")

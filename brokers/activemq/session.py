@@ -73,8 +73,13 @@ class Session(Protocol):
 
     def post(self, address: str, request: Request) -> Answers: ...
 
-    async def figures(self, handler: Callable[[str | None, Figures], None]) -> str:
-        """A reply address for statistics. The handler gets each one's correlation id too."""
+    def frame(self, address: str, request: Request) -> bytes:
+        """A send that asks for no answer. If the broker refuses it, the connection ends."""
+
+    async def figures(self, handler: Callable[[str | None, bytes], None]) -> str:
+        """A reply address for statistics. The handler gets each one's correlation id and body."""
+
+    def map(self, body: bytes) -> Figures: ...
 
     async def hand(self, queue: str, selector: str) -> Hand: ...
 

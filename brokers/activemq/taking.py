@@ -58,6 +58,7 @@ class Source:
         self.tally = Tally()
         self.hands: set[Hand] = set()
         self.changing = asyncio.Lock()  # held while our share of the figures is in flux
+        self.used = False  # until it is, there is no such share
         # For exact waits: ids that the broker will announce as consumed, though no consumer did.
         self.unserved: OrderedDict[str, None] | None = None
         self._empty_takes = 0
@@ -73,7 +74,15 @@ class Source:
         why, until = self._blocked
         return why if time.monotonic() < until else None
 
+    async def browse(self, limit: int, dead_from: str | None) -> list[Request]:
+        self.used = True
+        async with self.changing:  # the broker counts a browser as a consumer
+            await self.read(self.queue)
+            selector = addresses.dead_letters_of(dead_from)
+            return await self.session.browse(self.queue, limit, selector) if limit else []
+
     async def take(self, limit: int, max_bytes: int, dead_from: str | None) -> "Taken":
+        self.used = True
         async with self.changing:
             reading = await self.read(self.queue)
             hand = await self.session.hand(self.queue, addresses.takeable(dead_from))

@@ -15,15 +15,19 @@ class Tally:
         self._origin: int | None = None
         self._dequeued = 0
         self._served = 0
+        self._empty: tuple[Figures, tuple[int, int] | None, Sample] | None = None
 
     def took(self, count: int) -> None:
         self._taken += count
+        self._empty = None
 
     def restart(self) -> None:
-        self._origin = None
+        self._origin = self._empty = None
 
     def sample(self, figures: Figures, ours: tuple[int, int] | None, now_ms: int) -> Sample:
         """`ours` is our consumers and what they hold, or None while those are changing."""
+        if self._empty and self._empty[:2] == (figures, ours):
+            return self._empty[2]
         ready, size = depth(figures), body_size(figures)
         head = figure(figures, "firstMessageTimestamp")
         unknown = [name for name in _NEEDED if figure(figures, name) is None]
@@ -32,7 +36,7 @@ class Tally:
             consumers = _less(figure(figures, "consumerCount"), ours[0])
             in_flight = _less(figure(figures, "inflightCount"), ours[1])
             served = self._count_served(figures)
-        return Sample(
+        sample = Sample(
             depth=ready,
             in_flight=in_flight,
             consumers=consumers,
@@ -42,6 +46,8 @@ class Tally:
             head_age=0.0 if ready == 0 else max(0, now_ms - head) / 1000 if head else None,
             problem=f"the statistics have no usable {', '.join(unknown)}" if unknown else None,
         )
+        self._empty = (figures, ours, sample) if ready == 0 else None  # nothing in it ages
+        return sample
 
     def _count_served(self, figures: Figures) -> int | None:
         dequeued, expired = figure(figures, "dequeueCount"), figure(figures, "expiredCount")

@@ -40,12 +40,26 @@ class Session:
     def post(self, address: str, request: Request) -> Answers:
         return self._connection.ask(*self._connection.messages(address, [request]))
 
-    async def figures(self, handler: Callable[[str | None, Figures], None]) -> str:
-        def receive(message: Message) -> None:
-            key = message.correlation_id and message.correlation_id.decode(errors="replace")
-            handler(key or None, primitives.values(message.content))
+    def frame(self, address: str, request: Request) -> bytes:
+        return encode.frame(self._connection.messages(address, [request])[0])
 
-        return await self._temporary(receive)
+    async def figures(self, handler: Callable[[str | None, bytes], None]) -> str:
+        def receive(message: Message, place: int) -> None:
+            if not self.line.ended.done():
+                held.acknowledge(place)
+            key = message.correlation_id
+            handler(key.decode(errors="replace") if key else None, message.content or b"")
+
+        consumer = Subscription(self._connection, await self._temporary())
+        held = Held(consumer, receive)
+        await consumer.open(held.receive, STREAM_WINDOW)
+        return consumer.address
+
+    def map(self, body: bytes) -> Figures:
+        try:
+            return primitives.values(body)
+        except ValueError:
+            return {}
 
     async def hand(self, queue: str, selector: str) -> Hand:
         return Hand(self._connection, queue, selector)
@@ -75,15 +89,24 @@ class Session:
     async def consume(
         self, queue: str, handler: Callable[[Request, Acknowledge], None], prefetch: int
     ) -> Cancel:
+        async def acknowledge(place: int) -> None:
+            held.acknowledge(place)
+
+        def receive(message: Message, place: int) -> None:
+            handler(wire.read(message, now_ms()), partial(acknowledge, place))
+
         consumer = Subscription(self._connection, queue)
-        await consumer.open(Held(consumer, handler).receive, prefetch)
+        held = Held(consumer, receive)
+        await consumer.open(held.receive, prefetch)
         return consumer.close
 
     async def listen(self, address: str, handler: Callable[[Request], None]) -> None:
         await self._follow(address, lambda message: handler(wire.read(message, now_ms())))
 
     async def temporary(self, handler: Callable[[Request], None]) -> str:
-        return await self._temporary(lambda message: handler(wire.read(message, now_ms())))
+        address = await self._temporary()
+        await self.listen(address, handler)
+        return address
 
     async def create(self, queue: str) -> None:
         connection = self._connection
@@ -134,10 +157,9 @@ class Session:
             if about.prefetch or not (taking or about.consumer.session == NOT_JMS):
                 self._consumers[queue][about.consumer] = Consumer(about.prefetch, about.exclusive)
 
-    async def _temporary(self, handler: Callable[[Message], None]) -> str:
+    async def _temporary(self) -> str:
         address = f"temp-queue://{self._connection.id}:{next(self._connection.numbers)}"
         await self.create(address)
-        await self._follow(address, handler)
         return address
 
     async def _follow(self, address: str, handler: Callable[[Message], None]) -> None:

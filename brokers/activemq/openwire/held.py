@@ -2,24 +2,20 @@
 
 import itertools
 from collections.abc import Callable
-from functools import partial
 
-from brokers.activemq.line import now_ms
-from brokers.activemq.openwire import encode, wire
+from brokers.activemq.openwire import encode
 from brokers.activemq.openwire.connection import Subscription
-from brokers.activemq.openwire.decode import Dispatch, Unreadable
+from brokers.activemq.openwire.decode import Dispatch, Message, Unreadable
 from brokers.activemq.openwire.primitives import NULL
 from brokers.activemq.session import NOT_HELD
-from brokers.port import Acknowledge, BrokerError
-from model import Request
+from brokers.port import BrokerError
 
 
 class Held:
     """Acknowledgements made together go as ranges, which cost the broker less."""
 
-    def __init__(
-        self, consumer: Subscription, handler: Callable[[Request, Acknowledge], None]
-    ) -> None:
+    def __init__(self, consumer: Subscription, handler: Callable[[Message, int], None]) -> None:
+        """The handler gets each message and its place, by which it is acknowledged."""
         self._consumer, self._handler = consumer, handler
         self._places = itertools.count()
         self._ids: dict[int, bytes] = {}
@@ -29,9 +25,9 @@ class Held:
         place = next(self._places)  # an unreadable one has a place too, so that no range covers it
         if isinstance(frame, Dispatch) and (message := frame.message):
             self._ids[place] = message.id.raw
-            self._handler(wire.read(message, now_ms()), partial(self._acknowledge, place))
+            self._handler(message, place)
 
-    async def _acknowledge(self, place: int) -> None:
+    def acknowledge(self, place: int) -> None:
         if not self._consumer.active or place not in self._ids:
             raise BrokerError(NOT_HELD)
         self._consumer.connection.tell_soon(self._ranges)

@@ -120,7 +120,18 @@ class Reader:
         return self.take(self.numbers(SHORT)[0])
 
     def raw_string(self) -> bytes | None:
-        return self.utf() if self.byte() else None
+        """Written out in full, as reading a message is mostly this."""
+        data, at = self.data, self.at
+        try:
+            if not data[at]:
+                self.at = at + 1
+                return None
+            self.at = end = at + 3 + (data[at + 1] << 8 | data[at + 2])
+        except IndexError:
+            raise ValueError(_CUT_SHORT) from None
+        if end > len(data):
+            raise ValueError(_CUT_SHORT)
+        return data[at + 3 : end]
 
     def string(self) -> str | None:
         return java_text(self.utf()) if self.byte() else None

@@ -27,6 +27,9 @@ SUBSCRIPTIONS_A_CONNECTION = 2000
 BYTES_A_CONNECTION = 16 * 2**20
 
 _OWN_TEMPORARY = "/temp-queue/"
+# The broker would choose these forms itself, but then spends several times as long on each message.
+_AS_XML = {"transformation": "jms-map-xml"}
+_AS_JSON = {"transformation": "jms-advisory-json"}
 
 
 class _Bytes(msgspec.Struct):
@@ -69,11 +72,21 @@ class Session:
     def post(self, address: str, request: Request) -> Answers:
         return self._main.send(address, [request], {})
 
-    async def figures(self, handler: Callable[[str | None, Figures], None]) -> str:
-        def receive(headers: Headers, body: bytes) -> None:
-            handler(headers.get("correlation-id"), _map(body))
+    def frame(self, address: str, request: Request) -> bytes:
+        return self._main.frame(address, request)
 
-        return await self._temporary(receive)
+    async def figures(self, handler: Callable[[str | None, bytes], None]) -> str:
+        return await self._temporary(
+            lambda headers, body: handler(headers.get("correlation-id"), body), _AS_XML
+        )
+
+    def map(self, body: bytes) -> Figures:
+        """A JMS map as XStream writes it."""
+        try:
+            entries = ElementTree.fromstring(body)
+        except ElementTree.ParseError:
+            return {}
+        return {entry[0].text or "": entry[1].text for entry in entries if len(entry) == 2}
 
     async def hand(self, queue: str, selector: str) -> Hand:
         connection = await self._for_taking()
@@ -144,7 +157,7 @@ class Session:
         )
 
     async def temporary(self, handler: Callable[[Request], None]) -> str:
-        return await self._temporary(lambda *frame: handler(self._read(*frame)))
+        return await self._temporary(lambda *frame: handler(self._read(*frame)), {})
 
     async def create(self, queue: str) -> None:
         """A consumer that takes nothing is enough to make the queue."""
@@ -172,12 +185,12 @@ class Session:
                 raw = held.data[0][held.offset : held.offset + held.length] if held else None
                 handler(Departure(message_id, message.brokerInTime, now_ms(), raw))
 
-        await self._main.subscribe(wire.destination(topic), receive, {})
+        await self._main.subscribe(wire.destination(topic), receive, _AS_JSON)
 
-    async def _temporary(self, handler: Handler) -> str:
+    async def _temporary(self, handler: Handler, headers: Headers) -> str:
         """The broker names a connection's temporary queues by counting them, as we do."""
         number = next(self._temporaries)
-        await self._main.subscribe(f"{_OWN_TEMPORARY}{number}", handler, {})
+        await self._main.subscribe(f"{_OWN_TEMPORARY}{number}", handler, headers)
         return f"temp-queue://{self._main.id}:{number}"
 
     def _read(self, headers: Headers, body: bytes) -> Request:
@@ -223,15 +236,6 @@ def _spent(connection: Connection) -> bool:
         or connection.subscriptions >= SUBSCRIPTIONS_A_CONNECTION
         or connection.delivered >= BYTES_A_CONNECTION
     )
-
-
-def _map(body: bytes) -> Figures:
-    """A JMS map as XStream writes it."""
-    try:
-        entries = ElementTree.fromstring(body)
-    except ElementTree.ParseError:
-        return {}
-    return {entry[0].text or "": entry[1].text for entry in entries if len(entry) == 2}
 
 
 async def connect(settings: BrokerSettings, endpoint: Endpoint) -> Broker:

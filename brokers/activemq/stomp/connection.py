@@ -5,9 +5,10 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 from stomp.protocol import Protocol12  # type: ignore[import-untyped]
-from stomp.utils import Frame, convert_frame, parse_frame  # type: ignore[import-untyped]
+from stomp.utils import Frame, convert_frame  # type: ignore[import-untyped]
 
 from brokers import wires
 from brokers.activemq.line import BEAT, MAX_FRAME, SILENT_BEATS, Answers, Line, now_ms
@@ -23,6 +24,27 @@ MAX_HEADERS_BYTES = 16 * 2**20
 HEAP_A_MESSAGE = 3000
 _START = re.compile(rb"[\r\n]*")
 _COMMANDS = (b"MESSAGE\n", b"RECEIPT\n", b"ERROR\n", b"CONNECTED\n")
+
+
+def _unescape(text: str) -> str:
+    if "\\\\" in text:
+        return "\\".join(map(_unescape, text.split("\\\\")))
+    return text.replace("\\c", ":").replace("\\n", "\n").replace("\\r", "\r")
+
+
+@lru_cache(maxsize=64)
+def _header(line: str) -> tuple[str, str]:
+    name, _, value = line.partition(":")
+    return _unescape(name), _unescape(value)
+
+
+def _parse_head(head: bytes) -> Frame:
+    """As stomp.py would, but several times quicker: frames have most of their lines in common."""
+    command, *lines = head.decode(errors="replace").split("\n")
+    headers = dict(map(_header, lines))
+    if len(headers) < len(lines):  # the first of a name counts
+        headers |= map(_header, reversed(lines))
+    return Frame(command, headers)
 
 
 class Splitter:
@@ -46,7 +68,7 @@ class Splitter:
     def _read_head(self, buffer: bytearray) -> Frame | None:
         if heartbeats := _START.match(buffer):
             del buffer[: heartbeats.end()]
-        if not any(command.startswith(buffer[: len(command)]) for command in _COMMANDS):
+        if not buffer.startswith(_COMMANDS) and not any(c.startswith(buffer) for c in _COMMANDS):
             raise ValueError("it is not STOMP; is this the broker's STOMP port?")
         end = buffer.find(b"\n\n")
         if end < 0:
@@ -55,7 +77,7 @@ class Splitter:
             return None
         head = bytes(buffer[:end])
         del buffer[: end + 2]
-        return parse_frame(head)
+        return _parse_head(head)
 
     def _body_end(self, frame: Frame, buffer: bytearray) -> int | None:
         if "content-length" in frame.headers:
@@ -188,6 +210,13 @@ class Connection(Line):
             for headers, request in zip(heads, requests, strict=True):
                 stomp.send(destination, request.body, headers=headers | within)
         return answers
+
+    def frame(self, address: str, request: Request) -> bytes:
+        """A SEND, to be written later."""
+        headers = wire.write(request, now_ms())
+        self._stomp.send(wire.destination(address), request.body, headers=headers)
+        frames, self._frames = self._frames, []
+        return b"".join(frames)
 
     def begin(self) -> "Transaction":
         return Transaction(self, str(next(self._transactions)))

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from stomp.utils import parse_frame
 
 from brokers import wires
 from brokers.activemq.openwire import decode, encode, primitives, wire
@@ -125,6 +126,13 @@ def test_stomp_frames_are_cut_the_same_however_they_arrive(bodies, step):
         buffer += stream[at : at + step]
         found += [frame.body for frame in splitter.frames(buffer)]
     assert found == [*bodies, b"text\n\nand\0more"]
+
+
+@given(st.lists(st.tuples(st.text("a\\cnr", min_size=1, max_size=3), st.text("é :\\cnr"))))
+def test_stomp_headers_are_read_as_the_library_reads_them(headers):
+    head = "\n".join(["MESSAGE", *map(":".join, headers)]).encode()
+    (frame,) = Splitter().frames(bytearray(head + b"\n\n\0\n"))
+    assert list(frame.headers.items()) == list(parse_frame(head).headers.items())
 
 
 @given(st.text())

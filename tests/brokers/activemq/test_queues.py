@@ -243,3 +243,20 @@ async def test_nothing_is_kept_for_each_address_that_a_reply_went_to(home, join,
     broker = await join(home, wire, queue)
     await broker.publish(queue, numbered(1))
     assert not broker._sources and not broker._publishing
+
+
+async def test_overlapping_samples_of_many_queues_each_see_the_latest(home, join, queue, wire):
+    queues = [f"{queue}.{number}" for number in range(40)]
+    broker = await join(home, wire, *queues)
+    quiet = await broker.sample(queues)
+    assert await broker.sample(queues) == quiet
+    await broker.publish(queues[7], numbered(2))
+    abandoned = asyncio.create_task(broker.sample(queues))
+    await asyncio.sleep(0)
+    abandoned.cancel()
+    first, rest = await asyncio.gather(broker.sample(queues[:5]), broker.sample(queues[5:]))
+    assert {name: s.depth for name, s in (first | rest).items() if s != quiet[name]} == {
+        queues[7]: 2
+    }
+    await empty(broker, queues[7])
+    assert await broker.sample(queues) == quiet
