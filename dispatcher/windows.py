@@ -57,12 +57,15 @@ class Pace:
         self._unanswered += count
 
     def settled(self, count: int, admitted: bool, share_of_time: float) -> None:
-        """`share_of_time` is how much of `rescue_after` it took. Doubles or halves in a round."""
+        """`share_of_time` is how much of `rescue_after` it took.
+
+        The window halves or doubles in a round, and grows faster while there is time to spare.
+        """
         if share_of_time >= 1:
             self._window = min(self._window, self._unanswered) // 2
         elif share_of_time > 1 / 4:
             self._window = min(self._window, 2 * self._unanswered) - count // 2
         elif admitted and 2 * self._unanswered >= self._window:
-            self._window += count
+            self._window += count * (3 if share_of_time < 1 / 32 else 1)
         self._window = min(max(self._window, LEAST_REQUESTS), MOST_REQUESTS)
         self._unanswered -= count

@@ -52,3 +52,9 @@ def test_a_full_window_opens_only_for_a_large_take():
         pace.settled(500, True, 0.01)
         rooms.append(pace.room)
     assert rooms == [0, 0, 0, 2000, 2500]
+
+
+def test_a_quick_helper_gets_the_whole_window_within_three_rounds():
+    pace = Pace()
+    list(rounds(pace, 50_000, 30, 3))
+    assert pace.room == MOST_REQUESTS
