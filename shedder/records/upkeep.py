@@ -26,6 +26,9 @@ def drop_old(store: Store, before: float, now: float) -> None:
     for service in services:
         store.drop(points_of(service), key)
         _keep_newest(store, history.decisions_of(service), key, MOST_DECISIONS // len(services))
+        tables = points_of(service), history.decisions_of(service)
+        if not any(store.read(table, last=1) for table in tables):
+            store.write({(history.SERVICES, service): None})  # patterns match short-lived queues
     _keep_newest(store, history.ALERTS, key, MOST_ALERTS)
     store.drop(TROUBLES, key)
     store.drop(AUDIT, min(key, time_key(now - KEPT)))

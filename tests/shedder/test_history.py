@@ -170,3 +170,13 @@ async def test_services_that_have_gone_stop_counting_and_keep_their_history(reco
     assert [point.at for point in past.points("s0", T, T + 1000)] == [T + 30]
     assert past.decision_at("s0", T + 20).state == "moving"
     assert past.decision_at("s0", T + 40).state == "stopped"
+
+
+async def test_a_service_is_forgotten_with_the_last_of_its_history(records):
+    recorder = Recorder(records, "a")
+    recorder.decided([Decision(service="brief", state="calm", why="")], T)
+    recorder.stop(T + 1)
+    recorder.decided([Decision(service="orders", state="calm", why="")], T + 200)
+    past = await past_of(recorder, records, T + 200)
+    await recorder.trim(T + 100, T + 200)
+    assert past.services() == ["orders"]
