@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
+from math import inf
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -63,6 +64,10 @@ class Jobs:
         for job in self._jobs.values():
             self._records.put(JOBS, job.id, job)
 
+    @property
+    def under_way(self) -> bool:
+        return bool(self._duties)
+
     def drains(self) -> list[Job]:
         return [job for job in self._jobs.values() if isinstance(job.plan, DrainPlan)]
 
@@ -94,6 +99,8 @@ class Jobs:
             if now - start > LATEST_START:
                 ago = show_duration(now - start)
                 raise Invalid(f"`start_at` was {ago} ago: correct it, or leave it out to start now")
+        elif (plan.pick.older_than or 0) > (plan.pick.newer_than or inf):
+            raise Invalid("no request can be both that old and that new")
         elif plan.source == "dead_letters":
             names = [name for name in names if site.services[name].dead_letters]
             if lacking := set(plan.services) - set(names):

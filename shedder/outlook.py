@@ -85,6 +85,10 @@ def outlook(
                 f"{arrivals:.3g}/s arrive here and only {spare:.3g}/s is spare there, so the room"
                 f" lasts {show_duration(round(lasts))}."
             )
+            if untimed := sorted(site for site, h in helpers.items() if h.capacity is None):
+                why += (
+                    f" It may last longer: the capacity at {', '.join(untimed)} is not known yet."
+                )
     return Outlook(
         service=home.name,
         backlog=backlog,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from config import Service, did_you_mean
-from model import Alert, Moved, Report
+from model import Alert, Moved, Report, ServiceReport
 from shedder.deciding.controller import Controller
 from shedder.deciding.duty import Duty, Progress
 from shedder.job import DrainPlan
@@ -63,26 +63,43 @@ class Overview:
         return nearest(sites, rtts | {here: 0.0})
 
     def progress(
-        self, duty: Duty, services: Mapping[str, Service], outbox: Mapping[str, int]
+        self,
+        duty: Duty,
+        services: Mapping[str, Service],
+        figures: Mapping[str, ServiceReport],
+        outbox: Mapping[str, int],
     ) -> Progress:
-        """An empty queue is not drained while every site that it may go to is draining too."""
+        """The planner's account of it, with what the planner does not know."""
         progress, service = self._controller.progress(duty), services.get(duty.service)
-        if duty.reason != "drain" or not progress.finished or service is None:
+        if service is None:
+            return progress
+        if duty.reason == "replay":
+            if progress.blocked and not duty.to and figures[duty.service].draining:
+                why = "this site is draining: cancel the drain, or replay to another site"
+                return replace(progress, blocked=why)
+            return progress
+        if service.mode == "observe":
+            return replace(progress, finished=False, blocked="it is in observe mode")
+        if not progress.finished:
             return progress
         if left := outbox.get(duty.service):  # by an earlier run, so the controller never saw them
             return replace(progress, finished=False, remaining=left)
+        if draining := self._all_draining(duty, service):
+            why = f"new arrivals have nowhere to go (also draining: {', '.join(draining)})"
+            return replace(progress, finished=False, blocked=why)
+        return progress
+
+    def _all_draining(self, duty: Duty, service: Service) -> list[str]:
+        """The sites that the drain may go to, if every one of them is draining too."""
         now, draining = time.monotonic(), []
         for (site, _), heard in self._controller.fleet.heard.items():
             there = heard.services.get(duty.service)
             allowed = all(site in (sites or (site,)) for sites in (duty.to, service.sites))
             if there and allowed and not heard.stale(now):
                 if not there.draining:
-                    return progress
+                    return []
                 draining.append(site)
-        if not draining:
-            return progress
-        why = f"new arrivals have nowhere to go (also draining: {', '.join(sorted(draining))})"
-        return replace(progress, finished=False, blocked=why)
+        return sorted(draining)
 
     def of_drain(self, plan: DrainPlan, services: Mapping[str, Service]) -> list[Outlook]:
         agents, figures = self.agents(), self._controller.figures

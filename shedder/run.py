@@ -273,9 +273,14 @@ class Run:
             )
             self._streams.decisions.on_next(decision)
         # Until patterns are matched, a job could finish with services that it has never seen.
-        if self._sampler.queues is not None or not self._settings.has_patterns:
-            outbox = self.dispatcher.outbox()
-            progress = partial(self.overview.progress, services=self.services, outbox=outbox)
+        matched = self._sampler.queues is not None or not self._settings.has_patterns
+        if matched and self.jobs.under_way:
+            progress = partial(
+                self.overview.progress,
+                services=self.services,
+                figures=self.controller.figures,
+                outbox=self.dispatcher.outbox(),
+            )
             self.jobs.advance(progress, self.dispatcher.paused, time.time())
         if self.jobs.duties(time.time()) != self._duties:
             self._direct()

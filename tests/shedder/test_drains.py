@@ -158,3 +158,11 @@ async def test_parcels_that_an_earlier_run_left_keep_a_drain_from_being_drained(
     assert a.jobs.get(job.id).state == "draining"
     left.clear()
     await fleet.until(state_of(a, job, "drained"))
+
+
+async def test_an_empty_queue_in_observe_mode_is_not_drained(fleet):
+    a, _ = await fleet.start("a", "b", service={"mode": "observe"})
+    job = await a.jobs.start(DrainPlan())
+    await fleet.until(lambda: a.jobs.get(job.id).remaining == 0)
+    job = a.jobs.get(job.id)
+    assert (job.state, job.why) == ("blocked", "orders: it is in observe mode")
