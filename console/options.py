@@ -19,7 +19,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON instead of a 
 YesFlag = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 FleetFlag = Annotated[bool, typer.Option("--fleet", help="At every site, not just this one.")]
 Reason = Annotated[str, typer.Option(help="Why, for the record of changes.")]
-Since = Annotated[str, typer.Option(metavar="TIME", help="7d (ago), 02:10, or 2030-06-01T02:10Z.")]
+Since = Annotated[str, typer.Option(metavar="TIME", help="7d (ago), 02:10, or 2026-06-01T02:10Z.")]
 SiteFile = Annotated[
     Path, typer.Argument(envvar="SHEDDER_CONFIG", metavar="FILE", help="The site's settings.")
 ]
@@ -54,7 +54,10 @@ def past_time(text: str, now: Callable[[], float] = time.time) -> float:
     """A time that has been: so long ago, the latest such time of day, or a date and time."""
     try:
         if text[:4].isdigit() and text[4:5] == "-":
-            return datetime.fromisoformat(text).timestamp()
+            at = datetime.fromisoformat(text).timestamp()
+            if at > now():
+                raise Failure(f"'{text}' has not come yet. Without an offset it is local time.")
+            return at
         if ":" in text:
             clock = time_of_day.fromisoformat(text.zfill(5))
             today = datetime.fromtimestamp(now(), clock.tzinfo).date()
@@ -64,4 +67,4 @@ def past_time(text: str, now: Callable[[], float] = time.time) -> float:
             return max(0, now() - parse_duration(text.removesuffix("ago").strip()))
     except (ValueError, OverflowError):
         pass
-    raise Failure(f"'{text}' is not a time. Write 15m (that long ago), 02:10 or 2030-06-01T02:10Z.")
+    raise Failure(f"'{text}' is not a time. Write 15m (that long ago), 02:10 or 2026-06-01T02:10Z.")

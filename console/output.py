@@ -99,12 +99,16 @@ def _cell(column: str, value: object) -> Text:
     if value is None:
         return Text("-", style="dim")
     if isinstance(value, int | float):
-        return Text(f"{value:,.0f}" if value >= 100 or value % 1 == 0 else f"{value:.3g}")
+        return Text(number(value))
     return Text(printable(str(value)), STYLES.get(str(value), "") if column == "state" else "")
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or value % 1 == 0 else f"{value:.3g}"
 
 
 def span(seconds: float | None) -> str | None:

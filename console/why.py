@@ -2,13 +2,18 @@
 
 import asyncio
 import time
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
 from config import show_duration
+from console.output import number
 from model import Alert, ServiceReport
 from shedder.agent import Agent
+from shedder.overview import check_service
 from shedder.records.history import Decided, Fired, Past, Point
+from shedder.state import StateError
+from shedder.views import Fleet, Unavailable
 
 _LOOK_BACK = 3600.0
 _LATEST = 5
@@ -23,39 +28,73 @@ class Explanation(Struct, kw_only=True):
     earlier: list[Decided]  # newest first
 
 
-async def explain(agent: Agent, past: Past, service: str, at: float | None) -> Explanation:
+async def explain(agent: Agent, service: str, at: float | None) -> Explanation:
     when = time.time() if at is None else at
-    log = await asyncio.to_thread(past.decisions, max(0, when - _LOOK_BACK), when, service)
+    try:
+        past = await agent.past()
+        if service not in agent.services:
+            check_service(service, {*agent.services, *await asyncio.to_thread(past.services)})
+        since = max(0, when - _LOOK_BACK)
+        log = await asyncio.to_thread(past.decisions, since, when, service, _LATEST)
+    except (Unavailable, StateError):
+        if at is not None or service not in agent.services:
+            raise
+        log = []  # the present needs no history, and the agent's problems say why there is none
     if at is None:
         state, sentences = _now(agent, service)
     else:
         state, sentences = await asyncio.to_thread(_then, past, agent.settings.site, service, at)
     return Explanation(
-        service=service, at=when, state=state, sentences=sentences, earlier=log[::-1][:_LATEST]
+        service=service, at=when, state=state, sentences=sentences, earlier=log[::-1]
     )
 
 
 def _now(agent: Agent, service: str) -> tuple[str | None, list[str]]:
     fleet = agent.fleet()
+    if fleet.standby:
+        return None, ["This agent is the standby, and decides nothing: ask the active one."]
+    if service not in agent.services:
+        return None, ["This agent no longer has this service."]
     decision = next((d for d in agent.current_decisions() if d.service == service), None)
     sentences = [decision.why if decision else "No decision has been made yet.", *fleet.problems]
-    peers = []
+    if pause := fleet.pause:
+        sentences.append(f"Paused from {pause.by}: {pause.reason or 'no reason given'}.")
     for view in fleet.agents:
-        site = view.report.member.site
-        for each in (s for s in view.report.services if s.name == service):
-            if site == fleet.site:
-                sentences.append(_figures(site, each))
+        for each in view.report.services:
+            if (view.report.member, each.name) == (agent.me, service):
+                sentences.append(_figures(fleet.site, each))
                 if each.problem and not any(each.problem in said for said in sentences):
                     sentences.append(each.problem)
-            elif view.stale:
-                peers.append((0, f"{site} has been silent for {show_duration(view.age)}."))
-            elif each.refusal:
-                peers.append((0, f"{site} takes nothing: {each.refusal}."))
-            elif each.room is not None:
-                peers.append((-each.room, f"{site} has room for {each.room:,} more."))
     sentences += _firing(agent.alerts(), fleet.site, service)
-    sentences += [sentence for _, sentence in sorted(peers)[:_MOST_PEERS]]
+    peers = sorted(_peers(fleet, service, agent.services[service].sites))
+    sentences += [sentence for _, sentence in peers[:_MOST_PEERS]]
     return decision.state if decision else None, sentences
+
+
+def _peers(
+    fleet: Fleet, service: str, allowed: Collection[str] | None
+) -> Iterator[tuple[int, str]]:
+    """A sentence on each, with a rank that puts the most room first."""
+    heard = {
+        view.report.member.site: (view, each)
+        for view in sorted(fleet.agents, key=lambda view: not view.stale)
+        for each in view.report.services
+        if each.name == service
+    }
+    for peer in fleet.peers:
+        site = peer.site
+        if allowed is not None and site not in allowed:
+            yield 1, f"{site} is not in this service's `sites`."
+        elif not peer.connected:
+            yield 0, f"{site} cannot be reached: {peer.problem}."
+        elif site not in heard:
+            yield 1, f"{peer.problem}." if peer.problem else f"{site} does not have this service."
+        elif (view := heard[site][0]).stale:
+            yield 0, f"{site} has been silent for {show_duration(view.age)}."
+        elif (there := heard[site][1]).refusal:
+            yield 0, f"{site} takes nothing: {there.refusal}."
+        elif there.room is not None:
+            yield -there.room, f"{site} has room for {there.room:,} more."
 
 
 def _then(past: Past, site: str, service: str, at: float) -> tuple[str | None, list[str]]:
@@ -70,7 +109,7 @@ def _then(past: Past, site: str, service: str, at: float) -> tuple[str | None, l
 
 def _figures(site: str, seen: ServiceReport | Point) -> str:
     def known(value: float | None, unit: str = "") -> str:
-        return "unknown" if value is None else f"{value:,.0f}{unit}"
+        return "unknown" if value is None else number(value) + unit
 
     wait = "unknown" if seen.wait is None else show_duration(seen.wait)
     return (

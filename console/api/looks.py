@@ -8,7 +8,6 @@ from typing import Annotated
 from fastapi import Query
 from msgspec.structs import astuple
 
-from config import did_you_mean
 from console.api.answers import Routes, ThisAgent
 from console.api.changes import find
 from console.overview import Overview, overview
@@ -18,7 +17,7 @@ from model import Alert
 from shedder.jobs import Job
 from shedder.records.history import Decided, Point
 from shedder.records.ledger import Entry, Reconciliation
-from shedder.views import Change, Invalid, Listing, Nearby
+from shedder.views import Change, Invalid, Listing, Nearby, Unavailable
 
 routes = Routes()
 
@@ -41,8 +40,10 @@ def _window(since: float | None, until: float | None, seconds: float) -> tuple[f
     return since, until
 
 
-def _days(*days: date | None) -> list[str | None]:
-    return [day.isoformat() if day else None for day in days]
+def _days(since: date | None, until: date | None) -> list[str | None]:
+    if since and until and since > until:
+        raise Invalid("'since' is later than 'until'")
+    return [day.isoformat() if day else None for day in (since, until)]
 
 
 @routes.add("GET", "/fleet")
@@ -59,6 +60,8 @@ async def fleet(
 @routes.add("GET", "/alerts")
 async def alerts(agent: ThisAgent) -> list[Alert]:
     """The rules that are firing, with the values that made them fire."""
+    if agent.standby:  # an empty list would read as all clear
+        raise Unavailable("this agent is a standby: ask the active one")
     return agent.alerts()
 
 
@@ -79,12 +82,7 @@ async def decisions(
 @routes.add("GET", "/why")
 async def why(agent: ThisAgent, service: ServiceName, at: Epoch = None) -> Explanation:
     """Why a service's work is moving or is not, now or at an earlier time."""
-    past = await agent.past()
-    if service not in agent.services:
-        known = {*agent.services, *await asyncio.to_thread(past.services)}
-        if service not in known:
-            raise Invalid(f"there is no service '{service}'{did_you_mean(service, known)}")
-    return await explain(agent, past, service, at)
+    return await explain(agent, service, at)
 
 
 @routes.add("GET", "/history")

@@ -16,8 +16,6 @@ def alerts(as_json: JsonFlag = False, config: Config = None, url: Url = None) ->
             each["labels"].get("service"),
             each["action"],
             moment(each["since"]),
-            ", ".join(
-                f"{k} = {'inf' if v is None else f'{v:g}'}" for k, v in each["values"].items()
-            ),
+            ", ".join(f"{name} = {value:g}" for name, value in each["values"].items()),
         ],
     )

@@ -43,6 +43,8 @@ def drain(
     url: Url = None,
 ) -> None:
     """Send this site's work elsewhere, and accept none, until the drain ends."""
+    if dry_run and cancel is not None:
+        raise Failure("--dry-run does not go with --cancel.")
     client = Client(config, url)
     if show:
         list_jobs(client, "drains", as_json)
@@ -63,7 +65,7 @@ def drain(
         return
     if not yes:
         for each in client.post("drains", dry_run=True, **plan)["services"]:
-            if not each["fits"]:
+            if not each["fits"] or each["lasts"] is not None:
                 complain(f"{each['service']}: {each['why']}")
         site = client.get("fleet", limit=0)["site"]
         what = ", ".join(services or ["every service"])
@@ -73,6 +75,8 @@ def drain(
         follow(client, "drains", job, "drained", as_json)
     else:
         tell(job, as_json)
+    if duration is None and not as_json:
+        complain(f"It lasts until: shedder drain --cancel {job['id']}")
 
 
 def _outlook(answer: dict[str, Any], as_json: bool) -> None:

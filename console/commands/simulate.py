@@ -1,5 +1,6 @@
 """`shedder simulate`: what each policy would do with a load."""
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -58,7 +59,8 @@ def simulate(
     if html and not html.parent.is_dir():
         raise Failure(f"Cannot write {html}: there is no folder {html.parent}.")
     if from_history:
-        title, scenarios = _recorded(Path(scenario or SITE_FILE), past_time(since))
+        file = scenario or os.environ.get("SHEDDER_CONFIG") or SITE_FILE
+        title, scenarios = _recorded(Path(file), past_time(since))
     elif scenario:
         title, scenarios = Path(scenario).stem, [load_scenario(scenario)]
     else:

@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 import typer
 
+from config import did_you_mean
 from console.client import Client
 from console.options import Config, JsonFlag, Url
 from console.output import Failure, moment, print_json, say, span, table
@@ -20,13 +21,11 @@ def status(
 ) -> None:
     """Show the fleet: sites, services and what needs attention."""
     whole = everything or as_json
-    fleet = Client(config, url).get(
-        "fleet", site=site, service=service, limit=None if whole else ROWS
-    )
+    client, most = Client(config, url), None if whole else ROWS
+    fleet = client.get("fleet", site=site, service=service, limit=most)
     if as_json:
         print_json(fleet)
         return
-    most = None if whole else ROWS
     say(
         f"{fleet['site']} (agent {fleet['agent']}{', standby' if fleet['standby'] else ''})", "bold"
     )
@@ -35,9 +34,11 @@ def status(
         say(f"Paused from {pause['by']} since {moment(pause['at'])}: {reason}", "yellow")
     for problem in fleet["problems"]:
         say(problem, "bold red")
+    if fleet["standby"]:
+        say("A standby hears no reports: ask the active agent about the fleet.")
+        return
     if (site or service) and not any(each["services"] for each in fleet["sites"]):
-        asked = " at ".join(f"'{name}'" for name in (service, site) if name)
-        raise Failure(f"No agent reports on {asked}.")
+        raise _nothing_on(service, site, client.get("fleet", limit=0))
     _sites(fleet["sites"], most)
     pairs = [(each, row) for each in fleet["sites"] for row in each["services"]]
     total = sum(each["service_count"] for each in fleet["sites"])
@@ -47,6 +48,20 @@ def status(
     else:
         _services(fleet["services"])
     _notes(fleet, pairs, most)
+
+
+def _nothing_on(service: str | None, site: str | None, fleet: dict[str, Any]) -> Failure:
+    asked = " at ".join(f"'{name}'" for name in (service, site) if name)
+    problems = {each["site"]: each["problem"] for each in fleet["sites"]}
+    services = [each["name"] for each in fleet["services"]]
+    hint = ""
+    if site and site not in problems:
+        hint = did_you_mean(site, problems)
+    elif problems.get(site):
+        hint = f": {problems[site]}"
+    elif service and service not in services:
+        hint = did_you_mean(service, services)
+    return Failure(f"No agent reports on {asked}{hint or '.'}")
 
 
 def _sites(sites: list[dict[str, Any]], most: int | None) -> None:
@@ -93,7 +108,7 @@ def _notes(
     fleet: dict[str, Any], pairs: list[tuple[dict[str, Any], dict[str, Any]]], most: int | None
 ) -> None:
     here = {row["name"]: row for site, row in pairs if site["site"] == fleet["site"]}
-    observed = sum(row["observing"] for row in here.values())
+    observed = [name for name, row in here.items() if row["observing"]]
     notes = [f"{_name(each)}: {each['problem']}" for each in fleet["sites"] if each["problem"]]
     notes += [
         f"{each['service']} at {fleet['site']}: {each['why']}"
@@ -106,16 +121,19 @@ def _notes(
         for note in filter(None, [row["problem"], ", ".join(aside)]):
             shared.setdefault((_name(site), note), []).append(row["name"])
     for (where, note), names in shared.items():
-        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-        notes.append(f"{', '.join(names[:3])}{more} at {where}: {note}")
+        notes.append(f"{_some(names)} at {where}: {note}")
     if observed:
-        which = "Every service shown" if observed == len(here) else "Some of the services"
+        which = "Every service shown" if len(observed) == len(here) else _some(observed)
         notes.insert(0, f"{which} at {fleet['site']}: observe mode, so nothing moves.")
     if notes:
         say()
     for note in notes[:most]:
         say(note)
     _left_out(len(notes) - len(notes[:most]), "notes")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _name(site: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from console.output import moment, print_json, say, table
 def why(
     service: str,
     at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="15m (ago), 02:10, or 2030-06-01T02:10Z.")
+        str | None, typer.Option(metavar="TIME", help="15m (ago), 02:10, or 2026-06-01T02:10Z.")
     ] = None,
     as_json: JsonFlag = False,
     config: Config = None,

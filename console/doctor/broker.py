@@ -99,9 +99,10 @@ async def _examine(settings: Settings, broker: Broker, findings: list[Finding]) 
     for name, service in services.items():
         findings += examine_queue(name, service, samples, queues)
     findings += _shared_dead_letters(services)
+    unexplained = {s.problem for s in samples.values() if not (s.missing or s.auto_ack)}
     findings += [
         Finding("warning", f"Some figures are unknown: {problem}", _PERMIT)
-        for problem in sorted({s.problem for s in samples.values() if s.problem and not s.missing})
+        for problem in sorted(filter(None, unexplained))
     ]
 
 

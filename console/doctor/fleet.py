@@ -26,6 +26,9 @@ def examine_fleet(settings: Settings, fleet: dict[str, Any]) -> Iterator[Finding
         return
     for problem in fleet["problems"]:
         yield _reported(me, problem)
+    if fleet["standby"]:
+        what = "This agent is the standby, so its peers were not compared with this site."
+        yield Finding("warning", what, "Run this again with the active agent's --url.")
     own = [each for each in fleet["sites"] if each["site"] == me]
     slas = {row["name"]: row["sla"] for each in own for row in each["services"]}
     others = [each for each in fleet["sites"] if each["site"] != me]

@@ -10,6 +10,9 @@ import yaml
 from console.options import past_time
 from console.output import Failure
 from model import Request, names
+from shedder.state.folder import FolderStore
+from shedder.state.store import Unreachable
+from simulations.servers.base import free_port
 from tests.console.fleet import acquainted, running, shedder
 from tests.waiting import until
 
@@ -174,3 +177,62 @@ async def test_check_notes_a_rabbitmq_without_its_management_api(tmp_path):
     )
     ran = await shedder("check", file)
     assert (ran.status, "without `broker.management`" in ran.out) == (0, True)
+
+
+async def test_why_offers_no_room_that_cannot_be_used(tmp_path):
+    services = {"orders": {"sla": "3s", "sites": ["london", "rome"]}}
+    async with running(tmp_path, {"london": {"services": services}}) as (london, paris):
+        await paris.consume()
+        await acquainted(london, paris)
+        settings = yaml.safe_load(london.file.read_text())
+        settings["peers"]["rome"] = f"amqp://127.0.0.1:{free_port()}"
+        london.file.write_text(yaml.safe_dump(settings))
+        await london.cli("reload")
+        await london.cli("pause", "--reason", "incident")
+        said = (await london.cli("why", "orders")).out
+    assert "paris is not in this service's `sites`" in said and "has room" not in said
+    assert "rome cannot be reached" in said
+    assert "Paused from london: incident" in said
+
+
+async def test_why_explains_the_present_while_the_state_is_out_of_reach(london, monkeypatch):
+    def away(*_):
+        raise Unreachable("the state is away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderStore, "read", away)
+        now, then = [await london.cli("why", "orders", *at) for at in ((), ("--at", "1m"))]
+    assert (now.status, "At london: wait" in now.out) == (0, True)
+    assert (then.status, then.err) == (1, "the state is away\n")
+
+
+async def test_a_standby_gives_no_all_clear(london, monkeypatch):
+    monkeypatch.setattr(type(london.agent), "standby", True)
+    for command in (["alerts"], ["why", "orders"], ["status"]):
+        ran = await london.cli(*command)
+        assert "ask the active" in ran.out + ran.err
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("why orders --at 2199-01-01", "has not come yet"),
+        ("ledger --since 2026-02-01 --until 2026-01-01", "later than"),
+        ("replay --yes --older-than 2h --newer-than 1h", "both that old and that new"),
+        ("drain --dry-run --cancel 5f3a9c1e", "does not go with"),
+        ("status ordrs", "did you mean 'orders'"),
+        ("status --site pari", "did you mean 'paris'"),
+    ],
+)
+async def test_slips_are_named(london, command, cause):
+    ran = await london.cli(*command.split())
+    assert (ran.status, cause in ran.err) == (1, True)
+
+
+async def test_a_replay_into_a_draining_site_says_what_blocks_it(london):
+    await london.consume()
+    await london.broker.declare(names.parked("orders"))
+    await london.broker.publish(names.parked("orders"), [Request(b"")])
+    assert "--cancel" in (await london.cli("drain", "--yes")).err
+    await london.cli("replay", "--yes")
+    await until(lambda: "is draining" in (london.agent.jobs.replays()[0].why or ""))
