@@ -14,6 +14,11 @@ from shedder.deciding.duty import Duty, Progress
 
 State = Literal["scheduled", "draining", "replaying", "blocked", "drained", "ended", "cancelled"]
 
+_WITH_CONSUMERS = (
+    "consumers hold the rest, and get new arrivals before those can move:"
+    " let them finish and stop them, or stop the producers"
+)
+
 
 class DrainPlan(Struct, frozen=True, kw_only=True, tag="drain", tag_field="kind"):
     services: tuple[str, ...] = ()  # empty: all, and any that appear later
@@ -131,8 +136,10 @@ def duties(job: Job, services: Collection[str], site: str) -> list[Duty]:
     ]
 
 
-def advanced(job: Job, progress: Mapping[str, Progress], paused: bool, now: float) -> Job:
-    """The job's state, given the progress of its duties by service."""
+def advanced(
+    job: Job, progress: Mapping[str, Progress], paused: bool, now: float, held: int = 0
+) -> Job:
+    """The job's state, given its duties' progress by service, and how many consumers hold."""
     if not job.live or job.state == "scheduled":
         return job
     blocks = [
@@ -149,8 +156,10 @@ def advanced(job: Job, progress: Mapping[str, Progress], paused: bool, now: floa
     # New arrivals cannot leave a paused site, so its consumers are not safe to stop.
     if remaining == 0 and not paused and all(each.finished for each in progress.values()):
         return replace(job, state="drained", remaining=0, why=None)
-    why = _why(blocks, paused)
-    return replace(job, state="blocked" if why else "draining", remaining=remaining, why=why)
+    if why := _why(blocks, paused):
+        return replace(job, state="blocked", remaining=remaining, why=why)
+    why = _WITH_CONSUMERS if held and held == remaining else None
+    return replace(job, state="draining", remaining=remaining, why=why)
 
 
 def _replayed(

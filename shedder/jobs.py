@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from config import Service, did_you_mean, show_duration
+from model import ServiceReport
 from shedder.deciding.duty import Duty, Progress
 from shedder.job import DrainPlan, Job, ReplayPlan, advanced, clash, duties, in_words, timed, window
 from shedder.overview import check_service
@@ -154,7 +155,13 @@ class Jobs:
         self._counted = {duty.id: self._counted.get(duty.id, 0) for duty in listed}
         return listed
 
-    def advance(self, progress_of: Callable[[Duty], Progress], paused: bool, now: float) -> None:
+    def advance(
+        self,
+        progress_of: Callable[[Duty], Progress],
+        figures: Mapping[str, ServiceReport],
+        paused: bool,
+        now: float,
+    ) -> None:
         for id, given in self._duties.items():
             if job := self._jobs.get(id):
                 progress = {duty.service: progress_of(duty) for duty in given}
@@ -162,7 +169,8 @@ class Jobs:
                 for duty in given:
                     moved += progress[duty.service].moved - self._counted[duty.id]
                     self._counted[duty.id] = progress[duty.service].moved
-                self._update(advanced(replace(job, moved=moved), progress, paused, now))
+                held = sum(figures[name].in_flight or 0 for name in progress)
+                self._update(advanced(replace(job, moved=moved), progress, paused, now, held))
 
     def _retried(self, plan: DrainPlan | ReplayPlan, key: str | None) -> Job | None:
         jobs = self._jobs.values()

@@ -225,7 +225,6 @@ class Run:
                 self.controller.linked(site, self.contacts.quality(site))
             self._discovery.tend(self.contacts.reporting(), time.monotonic())
             self.pausing.spread(self.contacts.members)
-            self.recorder.alerting(self.controller.alerts, time.time())
 
     def _apply(self) -> None:
         """Put in force the settings, with the queues and the sites that have been found."""
@@ -265,6 +264,7 @@ class Run:
             self._reported(report)
         for order in step.orders:
             self.dispatcher.submit(order)
+        self.recorder.alerting(self.controller.alerts, time.time())
         self.recorder.decided(step.decisions, time.time())
         for decision in step.decisions:
             quiet = decision.state in ("calm", "unknown")
@@ -275,13 +275,11 @@ class Run:
         # Until patterns are matched, a job could finish with services that it has never seen.
         matched = self._sampler.queues is not None or not self._settings.has_patterns
         if matched and self.jobs.under_way:
+            figures, outbox = self.controller.figures, self.dispatcher.outbox()
             progress = partial(
-                self.overview.progress,
-                services=self.services,
-                figures=self.controller.figures,
-                outbox=self.dispatcher.outbox(),
+                self.overview.progress, services=self.services, figures=figures, outbox=outbox
             )
-            self.jobs.advance(progress, self.dispatcher.paused, time.time())
+            self.jobs.advance(progress, figures, self.dispatcher.paused, time.time())
         if self.jobs.duties(time.time()) != self._duties:
             self._direct()
 

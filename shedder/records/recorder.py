@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -96,6 +96,7 @@ class Recorder:
         self._chunks: dict[str, _Chunk] = {}
         self._standing: dict[str, Decided] = {}
         self._firing: dict[str, Fired] = {}
+        self._alerts: Sequence[Alert] | None = None  # as last given
 
     async def recover(self) -> None:
         """Close what a crashed run left open, as of its last sign of life."""
@@ -134,8 +135,11 @@ class Recorder:
         if len(self._standing) > known:
             self._alive(at)
 
-    def alerting(self, alerts: Iterable[Alert], at: float) -> None:
+    def alerting(self, alerts: Sequence[Alert], at: float) -> None:
         """Note the changes, given all the alerts that are firing now."""
+        if alerts == self._alerts:
+            return
+        self._alerts = alerts
         now = {_key(alert): alert for alert in alerts}
         for key in self._firing.keys() - now.keys():
             self._records.put(FIRING, key, None)

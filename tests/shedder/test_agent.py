@@ -139,3 +139,14 @@ async def test_a_clock_five_minutes_ahead_is_shown_and_does_not_stop_shedding(fl
     await fleet.all_served()
     assert a.fleet().peers[0].link.clock_offset == pytest.approx(300, abs=1)
     assert not any(view.stale for view in a.fleet().agents)
+
+
+async def test_an_alert_is_recorded_however_brief(fleet, monkeypatch):
+    monkeypatch.setattr("shedder.run.TEND_EVERY", 3600)
+    (fleet.folder / "rules.yaml").write_text("events: [x]\nrules: [{alert: Brief, expr: x > 0}]\n")
+    [a] = await fleet.start("a", rules="rules.yaml")
+    a.push(Pushed("x", 1, None, 60))
+    await fleet.until(lambda: "Brief" in [alert.name for alert in a.alerts()])
+    a.push(Pushed("x", 0, None, 60))
+    await fleet.until(lambda: "Brief" not in [alert.name for alert in a.alerts()])
+    assert "Brief" in [alert.name for alert in (await a.past()).alerts(0, time.time())]

@@ -28,6 +28,7 @@ async def test_drained_means_nothing_ready_in_flight_or_in_the_outbox(any_fleet,
         lambda: (a.jobs.get(job.id).moved, a.jobs.get(job.id).remaining) == (2000, 5), 90
     )
     assert a.jobs.get(job.id).state != "drained"
+    await fleet.until(lambda: "consumers hold the rest" in (a.jobs.get(job.id).why or ""))
     await hand_back()
     await fleet.until(state_of(a, job, "drained"))
     assert a.jobs.get(job.id).moved == 2005
