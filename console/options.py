@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from datetime import time as time_of_day
 from pathlib import Path
 from typing import Annotated
@@ -62,7 +62,7 @@ def past_time(text: str, now: Callable[[], float] = time.time) -> float:
             clock = time_of_day.fromisoformat(text.zfill(5))
             today = datetime.fromtimestamp(now(), clock.tzinfo).date()
             at = datetime.combine(today, clock).timestamp()
-            return at if at <= now() else at - 86400
+            return at if at <= now() else datetime.combine(today - timedelta(1), clock).timestamp()
         if not text.isdigit():
             return max(0, now() - parse_duration(text.removesuffix("ago").strip()))
     except (ValueError, OverflowError):

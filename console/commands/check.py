@@ -1,13 +1,20 @@
 from cep_rules import load_rules
-from config import did_you_mean, load_settings
+from config import ConfigError, Problem, did_you_mean, load_settings
 from console.options import SITE_FILE, SiteFile
 from console.output import say, span, table
 
 
 def check(file: SiteFile = SITE_FILE) -> None:
-    """Validate a settings file and its rules, without connecting to anything."""
+    """Validate a settings file, its rules and its identity, without connecting to anything."""
     settings = load_settings(file)
     load_rules(settings.rules)
+    if settings.identity:
+        from dispatcher.identity import IdentityError, Notary
+
+        try:
+            Notary(settings.site, settings.identity)
+        except IdentityError as error:
+            raise ConfigError([Problem(file, None, (), str(error))]) from None
     table(
         "",
         ["service", "queue", ">sla", "mode", "may go to"],

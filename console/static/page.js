@@ -39,7 +39,9 @@ export function fill(parent, nodes) {
 }
 
 export const count = (value) =>
-  value == null ? "–" : value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
+  value == null
+    ? "–"
+    : value.toLocaleString("en", value < 10 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 0 });
 
 export function span(seconds) {
   if (seconds == null) return "–";

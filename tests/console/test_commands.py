@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -14,6 +15,7 @@ from shedder.state.folder import FolderStore
 from shedder.state.store import Unreachable
 from simulations.servers.base import free_port
 from tests.console.fleet import acquainted, running, shedder
+from tests.dispatcher.test_identity import Authority
 from tests.waiting import until
 
 HOSTILE = "=[bold red]1+1\x1b[2J\u202e<b>"
@@ -236,3 +238,21 @@ async def test_a_replay_into_a_draining_site_says_what_blocks_it(london):
     assert "--cancel" in (await london.cli("drain", "--yes")).err
     await london.cli("replay", "--yes")
     await until(lambda: "is draining" in (london.agent.jobs.replays()[0].why or ""))
+
+
+async def test_check_refuses_an_identity_that_the_agent_would(tmp_path):
+    identity = Authority(tmp_path).issue("a", days=-1).model_dump(mode="json")
+    site = {"site": "a", "broker": "memory://a", "fleet_key": "k" * 32, "services": {}}
+    (tmp_path / "site.yaml").write_text(yaml.safe_dump(site | {"identity": identity}))
+    ran = await shedder("check")
+    assert (ran.status, "a.pem" in ran.err) == (2, True)
+
+
+def test_a_time_of_day_yesterday_allows_for_a_change_of_the_clocks(monkeypatch):
+    morning = datetime(2030, 3, 31, 8, tzinfo=UTC).timestamp()
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "GMT0BST,M3.5.0/1,M10.5.0")
+        time.tzset()
+        at = past_time("23:00", lambda: morning)
+    time.tzset()
+    assert at == morning - 9 * 3600
