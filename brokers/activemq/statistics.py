@@ -78,7 +78,7 @@ class Statistics:
         self._session = session
         self._address: str | None = None
         self._starting = asyncio.Lock()
-        self._asked = False
+        self._asked = self._started = False
         self._working: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._ids = itertools.count()
         self._open: dict[str | None, asyncio.Future[Reading]] = {}
@@ -112,7 +112,7 @@ class Statistics:
         return reading
 
     async def _start(self) -> None:
-        if self._working.done():
+        if self._started:
             return
         async with self._starting:
             session = self._session
@@ -122,8 +122,11 @@ class Statistics:
                 # Plugins come only with a restart, so wait once. A late answer still counts.
                 self._asked = True
                 await session.line.within(self._working, FIRST_ANSWER)
-        if not self._working.done():
-            raise Refused(NO_PLUGIN + NO_XSTREAM * (self._session.wire == "stomp"))
+            if not self._working.done():
+                raise Refused(NO_PLUGIN + NO_XSTREAM * (session.wire == "stomp"))
+            if not self._started and session.wire == "stomp":
+                self._address = await session.figures(self._receive)  # a cheaper one, by now
+            self._started = True
 
     def _question(self, key: str | None = None, heads: bool = False) -> Request:
         plain = wires.Plain(correlation_id=key, headers=dict(WITH_HEAD) if heads else {})

@@ -27,9 +27,6 @@ SUBSCRIPTIONS_A_CONNECTION = 2000
 BYTES_A_CONNECTION = 16 * 2**20
 
 _OWN_TEMPORARY = "/temp-queue/"
-# The broker would choose these forms itself, but then spends several times as long on each message.
-_AS_XML = {"transformation": "jms-map-xml"}
-_AS_JSON = {"transformation": "jms-advisory-json"}
 
 
 class _Bytes(msgspec.Struct):
@@ -60,6 +57,7 @@ class Session:
         self._browsing: list[Connection] = []
         self._replacing = asyncio.Lock()
         self._temporaries = itertools.count(1)
+        self._has_xstream = False  # known once statistics have come
         connection.ended.add_done_callback(lambda _: self._end_the_rest())
 
     async def close(self) -> None:
@@ -76,9 +74,11 @@ class Session:
         return self._main.frame(address, request)
 
     async def figures(self, handler: Callable[[str | None, bytes], None]) -> str:
-        return await self._temporary(
-            lambda headers, body: handler(headers.get("correlation-id"), body), _AS_XML
-        )
+        def receive(headers: Headers, body: bytes) -> None:
+            self._has_xstream = True
+            handler(headers.get("correlation-id"), body)
+
+        return await self._temporary(receive, self._rendered("jms-map-xml"))
 
     def map(self, body: bytes) -> Figures:
         """A JMS map as XStream writes it."""
@@ -185,7 +185,15 @@ class Session:
                 raw = held.data[0][held.offset : held.offset + held.length] if held else None
                 handler(Departure(message_id, message.brokerInTime, now_ms(), raw))
 
-        await self._main.subscribe(wire.destination(topic), receive, _AS_JSON)
+        headers = self._rendered("jms-advisory-json")
+        await self._main.subscribe(wire.destination(topic), receive, headers)
+
+    def _rendered(self, form: str) -> Headers:
+        """Left to choose this form itself, the broker spends several times as long on a message.
+
+        But if it is named to a broker without XStream, that hangs up.
+        """
+        return {"transformation": form} if self._has_xstream else {}
 
     async def _temporary(self, handler: Handler, headers: Headers) -> str:
         """The broker names a connection's temporary queues by counting them, as we do."""

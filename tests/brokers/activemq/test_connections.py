@@ -236,7 +236,9 @@ async def test_without_statistics_the_cure_is_named_and_no_queue_is_left(join, m
         server.kill()
         server.statistics, server.xstream = True, False
         server.start()
-        assert "xstream.jar" in (await sample(await join(server, "stomp"), "orders")).problem
+        broker = await join(server, "stomp")
+        await broker.watch_waits("orders", print)
+        assert "xstream.jar" in (await sample(broker, "orders")).problem
 
 
 async def test_a_full_store_is_an_alarm_that_blocks_neither_samples_nor_takes(join, queue):
