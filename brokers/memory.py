@@ -208,6 +208,9 @@ class Connection:
     async def health(self) -> BrokerHealth:
         return BrokerHealth(alarm=self._open().alarm)
 
+    async def exists(self, address: str) -> bool:
+        return address in self._open().queues
+
     async def declare(self, queue: str) -> None:
         self._open().declare(queue)
 

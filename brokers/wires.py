@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from brokers.plain import Plain
 from model import Request, Wire
 
-__all__ = ["BY_MESSAGE_ID", "Plain", "build", "convert", "describe", "obstacle"]
+__all__ = ["ACTIVEMQ", "BY_MESSAGE_ID", "Plain", "build", "convert", "describe", "obstacle"]
 
 HIGHEST_JMS_PRIORITY = 9
 LONGEST_AMQP_NAME = 255
 BY_MESSAGE_ID = "its reply is matched by its message id, which would change"
-_ACTIVEMQ = ("stomp", "openwire")
+ACTIVEMQ = ("stomp", "openwire")
 _NOT_JAVAS = re.compile(rb"[\x00\xf0-\xff]")
 
 
@@ -80,7 +80,7 @@ def convert(request: Request, wire: Wire) -> Request:
 
 def _to_carry(plain: Plain, source: Wire, target: Wire) -> Plain:
     """ActiveMQ gives a message its own id, so the one from another ActiveMQ is no header."""
-    if source in _ACTIVEMQ and target in _ACTIVEMQ and (plain.message_id or "").startswith("ID:"):
+    if source in ACTIVEMQ and target in ACTIVEMQ and (plain.message_id or "").startswith("ID:"):
         return replace(plain, message_id=None)
     return plain
 
@@ -98,9 +98,9 @@ def _changed(sent: Plain, arrived: Plain) -> str | None:
 
 def _misread(request: Request, sent: Plain, wire: Wire) -> str | None:
     """What would be stored faithfully, yet mean something else to the consumer."""
-    if sent.text and (request.wire in _ACTIVEMQ) != (wire in _ACTIVEMQ):
-        java_only = request.wire in _ACTIVEMQ and not _is_utf8(request.body)
-        if java_only or (wire in _ACTIVEMQ and _NOT_JAVAS.search(request.body)):
+    if sent.text and (request.wire in ACTIVEMQ) != (wire in ACTIVEMQ):
+        java_only = request.wire in ACTIVEMQ and not _is_utf8(request.body)
+        if java_only or (wire in ACTIVEMQ and _NOT_JAVAS.search(request.body)):
             return "its text has a NUL or an emoji, which Java encodes in its own way"
     if wire == "amqp" and {"CC", "BCC"} & sent.headers.keys():
         return "RabbitMQ would route it by its CC or BCC header"
@@ -108,9 +108,9 @@ def _misread(request: Request, sent: Plain, wire: Wire) -> str | None:
         names = (*sent.headers, sent.correlation_id, sent.content_type, sent.type, sent.message_id)
         if any(len(name.encode()) > LONGEST_AMQP_NAME for name in names if name):
             return f"a name or id is longer than AMQP's {LONGEST_AMQP_NAME} bytes"
-    if wire not in _ACTIVEMQ:
+    if wire not in ACTIVEMQ:
         return None
-    if request.wire not in _ACTIVEMQ and _NOT_JAVAS.search(
+    if request.wire not in ACTIVEMQ and _NOT_JAVAS.search(
         "".join(f"{name}{value}" for name, value in sent.headers.items()).encode()
     ):
         return "a header has a NUL or an emoji, which ActiveMQ garbles"

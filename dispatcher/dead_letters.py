@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from brokers import wires
 from brokers.port import Broker, Refused
 from dispatcher.policy import FOREIGN, POISON, Policy, Verdict
 from model import Wire
@@ -45,7 +46,7 @@ class DeadLetters:
         lying = (await broker.sample([queue]))[queue].depth or 0
         if lying > max(len(seen), PAGE):
             ahead = Counter(verdicts)
-            if broker.wire not in OWN_QUEUE:
+            if broker.wire in wires.ACTIVEMQ:
                 ahead[FOREIGN] += PAGE - len(seen)  # those that the selector has left out
             raise Blocked(
                 _blockage(max(ahead, key=ahead.__getitem__, default=FOREIGN), queue, broker.wire)

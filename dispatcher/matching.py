@@ -26,21 +26,22 @@ async def prepare(
     """
     if broker.wire != "openwire":
         return requests
-    ready, consumers, asked = list(requests), None, False
+    ready = list(requests)
+    by_id = {}
     for index, request in enumerate(requests):
-        if request.reply_to is None:
-            continue
-        way = WayBack.read(request.reply_to)
-        request = wires.convert(request, "openwire")
-        native = wire.native_of(request)
-        if native.jms_id is None:
-            continue
+        if request.reply_to:
+            ready[index] = wires.convert(request, "openwire")
+            if wire.native_of(ready[index]).jms_id:
+                by_id[index] = WayBack.read(request.reply_to)
+    unrelayed = any(not way.via for way in by_id.values())
+    consumers = await cast(ActiveMQ, broker).consumed_over(queue) if unrelayed else None
+    for index, way in by_id.items():
+        request = ready[index]
         if not way.via:
-            if not asked:
-                consumers, asked = await cast(ActiveMQ, broker).consumed_over(queue), True
             if consumers == "openwire" or (consumers is None and not may_relay):
                 continue
-            if consumers is None or native.correlation_id is None:
+            # With STOMP consumers at work, a correlation id is taken to be what is matched.
+            if consumers is None or wire.native_of(request).correlation_id is None:
                 request = replace(request, reply_to=way.through(me).proxy_of(me.agent))
         ready[index] = wire.with_alias(request, way.address)
     return ready

@@ -52,27 +52,21 @@ class ActiveMQ:
         return sorted(filter(addresses.is_one_name, names))
 
     async def sample(self, queues: Sequence[str]) -> dict[str, Sample]:
-        named = [q for q in sorted(set(queues)) if addresses.is_one_name(q)]
-        sources = [self._source(queue) for queue in named]
+        named = sorted(filter(addresses.is_one_name, set(queues)))
         try:
             async with AsyncExitStack() as stack:
-                steady = set()
-                deadline = asyncio.get_running_loop().time() + SAMPLE_PATIENCE
-                for source in (source for source in sources if source.used):
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout_at(deadline):
-                            await stack.enter_async_context(source.changing)
-                        steady.add(source)
-                # A first take begins with a reading, which the broker answers after this one.
-                ours = [s.ours if s in steady else None if s.used else (0, 0) for s in sources]
+                ours = await self._hold_still(named, stack)
                 reading, now = await self._statistics.read(named, heads=True), now_ms()
                 samples = {
-                    source.queue: source.tally.sample(figures, share, now)
-                    for source, share in zip(sources, ours, strict=True)
-                    if (figures := reading.queues.get(source.queue))
+                    queue: self._source(queue).tally.sample(figures, ours.get(queue, (0, 0)), now)
+                    for queue in named
+                    if (figures := reading.queues.get(queue))
                 }
         except Refused as refusal:
             return dict.fromkeys(queues, Sample(problem=str(refusal)))
+        for queue in self._sources.keys() & set(named) - samples.keys():
+            if not self._sources[queue].used:
+                del self._sources[queue]
         for queue, sample in samples.items():
             samples[queue] = await self._with_consumers(queue, sample)
         return {queue: samples.get(queue, MISSING) for queue in queues}
@@ -82,6 +76,13 @@ class ActiveMQ:
             return statistics.health((await self._statistics.read()).broker)
         except Refused:
             return BrokerHealth()
+
+    async def exists(self, address: str) -> bool:
+        kind, name = addresses.split(address)
+        if not addresses.is_one_name(name):
+            return False
+        # Any topic can be sent to. The plugin reads a kind in front of the name it is asked about.
+        return kind == "topic" or name in (await self._statistics.read([address])).queues
 
     async def declare(self, queue: str) -> None:
         if not addresses.is_one_name(queue):
@@ -176,6 +177,7 @@ class ActiveMQ:
         if not addresses.is_one_name(queue):
             raise NoSuchQueue(f"{queue!r} is not the name of one queue")
         source = self._source(queue)
+        source.used = True
         unserved = source.unserved = OrderedDict()
 
         def departed(expired: bool, departure: Departure) -> None:
@@ -187,6 +189,7 @@ class ActiveMQ:
             if (wait := departure.wait()) is not None:
                 handler(wait, expired)
 
+        await self.health()  # so that the session knows what the broker can render
         for event, expired in (("MessageConsumed", False), ("Expired", True)):
             topic = f"topic://ActiveMQ.Advisory.{event}.Queue.{queue}"
             await self._session.departures(topic, partial(departed, expired))
@@ -200,6 +203,26 @@ class ActiveMQ:
         if queue not in self._sources:
             self._sources[queue] = Source(self._session, queue, self._read, self._writable)
         return self._sources[queue]
+
+    async def _hold_still(
+        self, queues: Sequence[str], stack: AsyncExitStack
+    ) -> dict[str, tuple[int, int] | None]:
+        """Our share of each used queue's figures, or None if it will not stop changing.
+
+        A first use begins with a reading, which the broker answers after the caller's.
+        """
+
+        def used() -> list[Source]:
+            return [s for queue in queues if (s := self._sources.get(queue)) and s.used]
+
+        steady = set()
+        deadline = asyncio.get_running_loop().time() + SAMPLE_PATIENCE
+        for source in used():
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await stack.enter_async_context(source.changing)
+                steady.add(source)
+        return {source.queue: source.ours if source in steady else None for source in used()}
 
     async def _read(self, queue: str) -> Reading:
         if addresses.is_one_name(queue):

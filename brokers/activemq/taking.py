@@ -58,7 +58,7 @@ class Source:
         self.tally = Tally()
         self.hands: set[Hand] = set()
         self.changing = asyncio.Lock()  # held while our share of the figures is in flux
-        self.used = False  # until it is, there is no such share
+        self.used = False  # for more than samples
         # For exact waits: ids that the broker will announce as consumed, though no consumer did.
         self.unserved: OrderedDict[str, None] | None = None
         self._empty_takes = 0

@@ -376,6 +376,19 @@ async def test_delete_removes_only_an_empty_queue_without_consumers(site):
     assert await site.broker.delete(queue)
 
 
+async def test_an_address_exists_until_its_owner_has_gone(site):
+    queue, owner = await site.queue(), await site.connect()
+    address = await owner.temporary(print)
+    found = [await site.broker.exists(each) for each in (queue, address, f"{queue}-not")]
+    assert found == [True, True, False]
+    await owner.close()
+
+    async def gone():
+        return not await site.broker.exists(address)
+
+    await until(gone)
+
+
 async def test_a_consumer_keeps_to_its_prefetch_and_acknowledges_in_any_order(site):
     queue = await site.queue(10)
     held, cancel = await site.consumer(queue, 3)

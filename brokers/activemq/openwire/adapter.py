@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 
 from brokers.activemq.broker import ActiveMQ
@@ -127,8 +126,13 @@ class Session:
         if queue not in self._consumers:
             self._consumers[queue] = {}
             topic = f"topic://ActiveMQ.Advisory.Consumer.Queue.{queue}"
-            with suppress(Refused):  # without the permission, prefetch stays unknown
+            try:
                 await self._follow(topic, partial(self._announced, queue))
+            except Refused:
+                pass  # without the permission, they stay unknown
+            except asyncio.CancelledError:
+                del self._consumers[queue]
+                raise
         return self._consumers[queue].values()
 
     def consumed_over(self, queue: str) -> Wire | None:

@@ -260,3 +260,21 @@ async def test_overlapping_samples_of_many_queues_each_see_the_latest(home, join
     }
     await empty(broker, queues[7])
     assert await broker.sample(queues) == quiet
+
+
+async def test_nothing_is_kept_for_a_sampled_queue_that_has_gone(home, join, queue, wire):
+    broker = await join(home, wire, queue)
+    await sample(broker, queue)
+    await (await join(home, "openwire")).delete(queue)
+    await broker.sample([queue, f"{queue}-never"])
+    assert not broker._sources
+
+
+async def test_a_cancelled_look_at_the_consumers_is_tried_again(home, jms, join, queue):
+    broker = await join(home, "openwire", queue)
+    await jms.subscribe(home, queue)
+    look = asyncio.create_task(broker.consumed_over(queue))
+    await asyncio.sleep(0)
+    look.cancel()
+    await asyncio.wait([look])
+    assert await broker.consumed_over(queue) == "openwire"
