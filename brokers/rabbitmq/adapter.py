@@ -16,12 +16,12 @@ from pika import spec
 
 from brokers.port import Acknowledge, Batch, Broker, BrokerError, Cancel, Refused
 from brokers.rabbitmq import properties
-from brokers.rabbitmq.channel import NOT_FOUND, Channel, Delivery, Rejected
+from brokers.rabbitmq.channel import NOT_FOUND, Channel, Delivery, Rejected, refusal
 from brokers.rabbitmq.connection import Connection, by_certificate, login
 from brokers.rabbitmq.findings import findings
 from brokers.rabbitmq.footprint import Footprint
 from brokers.rabbitmq.management import Management, refresh
-from brokers.rabbitmq.publisher import Publisher, message, refusal
+from brokers.rabbitmq.publisher import Publisher, message
 from brokers.rabbitmq.queues import Queues
 from brokers.rabbitmq.sampler import Sampler, health_of
 from brokers.rabbitmq.taker import LARGEST_PREFETCH, Taker

@@ -15,7 +15,7 @@ from pika import frame, spec
 from pika.amqp_object import Method
 from pika.exceptions import ShortStringTooLong
 
-from brokers.port import BrokerError, NoSuchQueue
+from brokers.port import BrokerError, NoSuchQueue, Refused
 
 TIMEOUT = 30.0
 NOT_ALLOWED, NOT_FOUND, LOCKED, PRECONDITION_FAILED = 403, 404, 405, 406
@@ -37,6 +37,10 @@ class Rejected(BrokerError):
     def missing(self) -> bool:
         """A queue whose node is down, or that has crashed, is "not found" as well."""
         return self.code == NOT_FOUND and str(self).startswith("NOT_FOUND - no ")
+
+
+def refusal(error: Rejected) -> Refused:
+    return (NoSuchQueue if error.code == NOT_FOUND else Refused)(str(error))
 
 
 class Delivery(Struct, gc=False):

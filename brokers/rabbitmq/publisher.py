@@ -13,7 +13,7 @@ from pika import spec
 from brokers import wires
 from brokers.port import BrokerError, NoSuchQueue, Refused
 from brokers.rabbitmq import properties, table
-from brokers.rabbitmq.channel import NOT_ALLOWED, NOT_FOUND, PRECONDITION_FAILED, Channel, Rejected
+from brokers.rabbitmq.channel import NOT_ALLOWED, PRECONDITION_FAILED, Channel, Rejected, refusal
 from brokers.rabbitmq.connection import FRAME, Connection
 from brokers.rabbitmq.facts import Facts
 from brokers.rabbitmq.lane import Call, Lane
@@ -183,10 +183,6 @@ def message(method: bytes, channel: int, properties: bytes, body: bytes, frame_m
         part = memoryview(body)[at : at + most]
         frames += (FRAME.pack(spec.FRAME_BODY, channel, len(part)), part, _END)
     return b"".join(frames)
-
-
-def refusal(error: Rejected) -> Refused:
-    return (NoSuchQueue if error.code == NOT_FOUND else Refused)(str(error))
 
 
 def fanout(queue: str) -> str:

@@ -6,10 +6,9 @@ from contextlib import asynccontextmanager
 from pika import spec
 
 from brokers.port import NoSuchQueue, Refused
-from brokers.rabbitmq.channel import PRECONDITION_FAILED, Channel, Rejected
+from brokers.rabbitmq.channel import PRECONDITION_FAILED, Channel, Rejected, refusal
 from brokers.rabbitmq.facts import Facts
 from brokers.rabbitmq.management import Management, refresh
-from brokers.rabbitmq.publisher import refusal
 
 # Should a policy limit the length, the queue refuses new messages rather than drop old ones.
 _CLASSIC = {"x-queue-type": "classic", "x-overflow": "reject-publish"}

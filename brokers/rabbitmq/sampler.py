@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pika import spec
-
 from brokers.rabbitmq.channel import LOCKED, NOT_FOUND, Channel, Counts, Rejected
+from brokers.rabbitmq.counting import Counting
 from brokers.rabbitmq.facts import Consumers, consumers_of, figure, mapping
 from brokers.rabbitmq.footprint import NEVER, Footprint
 from brokers.rabbitmq.management import TOO_OLD, Management, Row, refresh
@@ -19,7 +18,6 @@ from model import BrokerHealth, Sample
 OUR_CONSUMER = "shedder.take"
 STATISTICS_LAG = 5.0  # the broker's stock collection interval
 SURELY_COUNTED = 12.0  # by when anything that we do is in the statistics
-PIPELINE = 64
 RECHECK_REFUSED = 2.0
 AUTO_ACK = (
     "a consumer uses automatic acknowledgement, so its backlog and its wait cannot be seen: "
@@ -42,7 +40,6 @@ class Watched:
     problems: dict[str, str] = field(default_factory=dict)
     refusal: Rejected | None = None
     refused_at: float = NEVER
-    question: bytes = b""  # its passive declare, marshalled for the channel in use
 
 
 class Sampler:
@@ -52,12 +49,11 @@ class Sampler:
         management: Management,
         footprints: defaultdict[str, Footprint],
     ) -> None:
-        self._open_channel = open_channel
+        self._counting = Counting(open_channel)
         self._management = management
         self._footprints = footprints
         self._watched: defaultdict[str, Watched] = defaultdict(Watched)
         self._consumers: dict[str, Consumers] = {}
-        self._channel: Channel | None = None
         self._turn = asyncio.Lock()
         management.totals.on_value = self._read_totals
         management.statistics.on_value = self._read_statistics
@@ -65,6 +61,7 @@ class Sampler:
 
     def forget(self, queue: str) -> None:
         self._watched.pop(queue, None)
+        self._counting.forget(queue)
 
     def forget_refusal(self, queue: str) -> None:
         if queue in self._watched:
@@ -102,7 +99,7 @@ class Sampler:
 
     def _worth_asking(self, queue: str, watched: Watched) -> bool:
         """Each refusal costs a channel, and a line in the broker's log."""
-        if watched.refusal is None:
+        if watched.refusal is None or self._counting.silent(queue):
             return len(queue.encode()) < 256
         listed = self._management.totals.value
         if watched.refusal.code == NOT_FOUND and listed is not None:
@@ -126,32 +123,13 @@ class Sampler:
 
     async def _ask(self, queues: Sequence[str]) -> dict[str, Counts]:
         counts: dict[str, Counts] = {}
-        at = 0
-        while chunk := queues[at : at + PIPELINE]:
-            if self._channel is None or self._channel.error:
-                self._channel = await self._open_channel()
-                for watched in self._watched.values():
-                    watched.question = b""
-            channel = self._channel
-            replies = channel.ask_all([self._question(channel, queue) for queue in chunk])
-            try:
-                await channel.answer(replies[-1])
-            except Rejected as error:
-                refusal = error
-            for queue, reply in zip(chunk, replies, strict=True):
-                at += 1
-                watched = self._watched[queue]
-                if reply.result() is None:
-                    watched.refusal, watched.refused_at = refusal, time.monotonic()
-                    break
-                counts[queue], watched.refusal = reply.result(), None
+        for queue, answer in (await self._counting.ask(queues)).items():
+            watched = self._watched[queue]
+            if isinstance(answer, Rejected):
+                watched.refusal, watched.refused_at = answer, time.monotonic()
+            else:
+                counts[queue], watched.refusal = answer, None
         return counts
-
-    def _question(self, channel: Channel, queue: str) -> bytes:
-        watched = self._watched[queue]
-        if not watched.question:
-            watched.question = channel.marshal(spec.Queue.Declare(queue=queue, passive=True))
-        return watched.question
 
     def _read_totals(self, rows: dict[str, Row], only: Sequence[str] | None = None) -> None:
         for queue in only or self._watched:
@@ -203,6 +181,8 @@ class Sampler:
         self, queue: str, watched: Watched, counts: Counts | None, problem: str | None
     ) -> Sample:
         if counts is None:
+            if self._counting.silent(queue):
+                return Sample(problem=f"queue {queue} does not answer: is its node down?")
             refusal = watched.refusal
             if refusal is None or refusal.missing:
                 return Sample(missing=True)

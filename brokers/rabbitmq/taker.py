@@ -13,10 +13,10 @@ from pika import spec
 
 from brokers.port import BrokerError, Refused
 from brokers.rabbitmq import properties
-from brokers.rabbitmq.channel import Channel, Delivery, Rejected
+from brokers.rabbitmq.channel import Channel, Delivery, Rejected, refusal
 from brokers.rabbitmq.footprint import Footprint
 from brokers.rabbitmq.management import Management
-from brokers.rabbitmq.publisher import Publisher, refusal
+from brokers.rabbitmq.publisher import Publisher
 from brokers.rabbitmq.sampler import OUR_CONSUMER, Sampler
 from brokers.rabbitmq.wear import Wear
 from model import Request

@@ -16,7 +16,7 @@ from brokers.port import BrokerError, Refused
 from config.settings import BrokerSettings
 from simulations.proxy import Proxy
 from simulations.servers.rabbitmq import RabbitMQ, cluster
-from tests.brokers.rabbitmq.application import PLENTY, Application, requests, sample
+from tests.brokers.rabbitmq.application import PLENTY, Application, move, requests, sample
 from tests.waiting import until
 
 
@@ -200,6 +200,12 @@ async def test_on_a_cluster_the_outbox_outlives_our_node():
             await first.publish(outbox, requests(b"1", b"2"))
             for _ in range(22):
                 assert len(await first.browse(outbox, 5)) == 2
+            for queue, kind in {"orders": "quorum", "local": "classic"}.items():
+                queue_of_kind = {"durable": True, "arguments": {"x-queue-type": kind}}
+                nodes[0].api("PUT", f"queues/cluster/{queue}", queue_of_kind)
+            await first.publish("orders", requests(b"order"))
+            assert len(await move(first, "orders", "local")) == 1
+            assert not await first.exists("shedder.tries.orders")
             nodes[0].kill()
             await first.lost()
 
@@ -212,3 +218,10 @@ async def test_on_a_cluster_the_outbox_outlives_our_node():
             assert sorted(r.body for r in await until(survivors, timeout=90)) == [b"1", b"2"]
             await link.require().publish(outbox, requests(b"3"))
             await sample(link.require(), outbox, lambda seen: seen.depth == 3 and not seen.problem)
+
+            async def beside_a_dead_queue():
+                seen = await link.require().sample(["local", "absent", outbox])
+                assert "does not answer" in seen["local"].problem
+                return seen["absent"].missing and seen[outbox].depth == 3
+
+            await until(beside_a_dead_queue)
