@@ -65,6 +65,9 @@ class Broker(Protocol):
 
     async def health(self) -> BrokerHealth: ...
 
+    async def exists(self, address: str) -> bool:
+        """False only if a queue or reply address is gone for certain."""
+
     async def declare(self, queue: str) -> None:
         """Make sure of a durable queue with no expiry, length limit or delivery limit."""
 

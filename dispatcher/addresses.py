@@ -29,6 +29,9 @@ class WayBack(NamedTuple):
         stop = member.site, member.agent
         return self if stop in self.via else WayBack(self.address, (*self.via, stop))
 
+    def starts_at(self, member: Member) -> bool:
+        return self.via[0][0] == member.site
+
     def name_at(self, member: Member) -> str:
         """The address at that site: the requester's own if it is there, or else a proxy."""
         sites = [site for site, _ in self.via]

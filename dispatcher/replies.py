@@ -16,6 +16,7 @@ from dispatcher import matching
 from dispatcher.addresses import WayBack, is_proxy_of
 from dispatcher.courier import Courier
 from dispatcher.parcel import MAX_INLINE, Label, Parcel, split
+from dispatcher.requesters import Requesters, made_on_use, ticket_along
 from dispatcher.send import Terms
 from dispatcher.site import Site
 from dispatcher.tasks import clock
@@ -27,7 +28,7 @@ MOST_PROXIES = 1000
 PREFETCH = 200
 RETRY = 0.25
 RESCUE_AFTER = 30.0
-# How long a proxy is kept once every request that names it has left its queue, and at most.
+# How long we listen to a proxy once every request that names it has left its queue, and at most.
 # The first is for consumers that acknowledge early or work long. The second applies instead
 # while more than half of the places are used.
 LINGER = 3600.0
@@ -83,6 +84,7 @@ class Proxies:
     def __init__(self, site: Site, forward: Callable[[Proxy], Awaitable[None]]) -> None:
         self._site, self._forward = site, forward
         self._proxies: dict[str, Proxy] = {}
+        self._requesters = Requesters(site)
         self._unwatched = False  # there may be proxy queues that we do not listen to
         self.relayed = 0  # replies that reached a requester here
         self.dropped = 0  # replies whose requester had gone
@@ -137,8 +139,7 @@ class Proxies:
             try:
                 await broker.publish(address, replies)
             except NoSuchQueue:
-                # ActiveMQ makes a named queue when something is first sent to it.
-                if broker.wire not in ("stomp", "openwire") or "://" in address:
+                if not made_on_use(broker, address):
                     raise
                 await broker.declare(address)
                 await broker.publish(address, replies)
@@ -151,7 +152,7 @@ class Proxies:
         self.dropped += len(replies)
 
     async def sweep(self, broker: Broker) -> None:
-        """Delete the proxies that no more replies can come to."""
+        """Stop listening to idle proxies, look for late replies, and delete needless proxies."""
         queues = {queue for proxy in self._proxies.values() for queue in proxy.awaited}
         began = clock()
         samples = await broker.sample(list(queues)) if queues else {}
@@ -159,9 +160,11 @@ class Proxies:
             if proxy.used_at < began - SETTLE:
                 _note_progress(proxy, samples, began)
             if _spent(proxy, began, crowded=len(self._proxies) > MOST_PROXIES // 2):
-                await self._delete(broker, proxy)
+                await self._retire(proxy)
         if self._unwatched:
             await self._adopt(broker, 0)
+        for name in await self._requesters.needless():
+            await self._delete(broker, name)
 
     async def _adopt(self, broker: Broker, most_empty: int) -> None:
         """Listen to every proxy queue that holds replies, and to so many that hold none."""
@@ -175,6 +178,7 @@ class Proxies:
         wanted = [name for name in found if samples[name].depth] + empty[:most_empty]
         wanted = wanted[: max(0, MOST_PROXIES - len(self._proxies))]
         self._unwatched |= len(wanted) < len(found)
+        self._requesters.watch(set(found).difference(wanted))
         queues = [service.queue for service in self._site.services.values()]
         for name in wanted:
             proxy = self._proxies.setdefault(name, Proxy(name, clock(), dict.fromkeys(queues)))
@@ -188,18 +192,27 @@ class Proxies:
                 handler = partial(self._replied, proxy)
                 proxy.cancel = await broker.consume(proxy.name, handler, PREFETCH)
 
-    async def _delete(self, broker: Broker, proxy: Proxy) -> None:
+    async def _retire(self, proxy: Proxy) -> None:
         async with proxy.ready:
-            if cancel := proxy.cancel:
-                proxy.cancel = None
-                await cancel()
-            proxy.replies = []
-            # STOMP cannot delete a queue, and on ActiveMQ a late reply makes it again.
-            self._unwatched = True
+            self._unwatched = True  # for good: on ActiveMQ a reply makes a deleted proxy again
+            self._requesters.retired(proxy.name)
+            cancel, proxy.cancel = proxy.cancel, None
             try:
-                await broker.delete(proxy.name)
+                if cancel:
+                    await cancel()
             finally:
+                proxy.replies = []
                 del self._proxies[proxy.name]
+
+    async def _delete(self, broker: Broker, name: str) -> None:
+        if name not in self._proxies:
+            # Listed meanwhile, so that a request that names it waits, and then makes it again.
+            self._proxies[name] = proxy = Proxy(name, clock(), {})
+            async with proxy.ready:
+                try:
+                    await broker.delete(name)
+                finally:
+                    del self._proxies[name]
 
     def _replied(self, proxy: Proxy, reply: Request, acknowledge: Acknowledge) -> None:
         proxy.used_at = clock()
@@ -211,8 +224,10 @@ class Proxies:
     async def _drain(self, proxy: Proxy) -> None:
         try:
             while proxy.replies and not self._site.stopping:
-                at_home = proxy.way.via[0][0] == self._site.me.site
-                await (self._hand_over if at_home else self._forward)(proxy)
+                if proxy.way.starts_at(self._site.me):
+                    await self._site.work.spawn(self._hand_over(proxy))
+                else:
+                    await self._forward(proxy)
         finally:
             proxy.forwarding = False
 
@@ -263,8 +278,7 @@ def _spent(proxy: Proxy, now: float, crowded: bool) -> bool:
 
 async def forward(site: Site, courier: Courier, proxy: Proxy) -> None:
     """One try at sending a proxy's replies to the reachable site nearest their requester."""
-    tickets = (site.ticket_to(*stop) for stop in proxy.way.via)
-    issued, ticket = clock(), next(filter(None, tickets), None)
+    issued, ticket = clock(), ticket_along(site, proxy.way)
     if ticket:
         with suppress(BrokerError, TimeoutError):
             async with asyncio.timeout(1):
