@@ -19,6 +19,7 @@ OUR_CONSUMER = "shedder.take"
 STATISTICS_LAG = 5.0  # the broker's stock collection interval
 SURELY_COUNTED = 12.0  # by when anything that we do is in the statistics
 RECHECK_REFUSED = 2.0
+FORGET_AFTER = 600.0  # queues that a pattern matches come and go
 AUTO_ACK = (
     "a consumer uses automatic acknowledgement, so its backlog and its wait cannot be seen: "
     "have it acknowledge each request once it is served"
@@ -40,6 +41,7 @@ class Watched:
     problems: dict[str, str] = field(default_factory=dict)
     refusal: Rejected | None = None
     refused_at: float = NEVER
+    sampled_at: float = field(default_factory=time.monotonic)
 
 
 class Sampler:
@@ -83,7 +85,12 @@ class Sampler:
         api = self._management
         new = [queue for queue in queues if queue not in self._watched]
         watched = {queue: self._watched[queue] for queue in queues}
+        now = time.monotonic()
+        for each in watched.values():
+            each.sampled_at = now
         if new:
+            for old in [q for q, w in self._watched.items() if w.sampled_at < now - FORGET_AFTER]:
+                self.forget(old)
             self._read_totals(api.totals.value or {}, new)
             self._read_statistics(api.statistics.value or {}, new)
         await refresh(api.overview, api.facts, api.totals, api.statistics, api.consumers)

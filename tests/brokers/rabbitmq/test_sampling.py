@@ -121,6 +121,14 @@ async def test_many_queues_are_sampled_with_a_few_calls(app, api):
     assert len(api.calls) < 20
 
 
+async def test_queues_that_are_no_longer_sampled_are_forgotten(app, broker, monkeypatch):
+    monkeypatch.setattr(sampler, "FORGET_AFTER", 0.0)
+    old, kept, new = (app.queue() for _ in range(3))
+    await broker.sample([old, kept])
+    await broker.sample([kept, new])
+    assert [broker._sampler.watches(queue) for queue in (old, kept, new)] == [False, True, True]
+
+
 async def test_a_queue_with_no_deliveries_yet_has_served_none(app, broker):
     await sample(broker, app.queue(), lambda seen: seen.served == 0 and not seen.problem)
 
