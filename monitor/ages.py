@@ -50,3 +50,12 @@ class Ages:
                 break
             count += cohort
         return round(count)
+
+    def excess(self, wait: float, capacity: float, now: float) -> float:
+        """How many must leave the head for all that are not yet `wait` old to be served by then."""
+        most = ahead = 0.0
+        for at, count in self._cohorts:
+            ahead += count
+            if (left := wait - (now - at)) > 0:
+                most = max(most, ahead - capacity * left)
+        return most

@@ -13,6 +13,7 @@ MEMORY = 240  # checkpoints
 RECENT = (2, 4, 8, 16, 32, 64)  # windows, in checkpoints, that may overrule the rest
 OVERDUE = 2.5  # in lags: a stale total that has stood still this long has truly stood still
 SURPRISE = 3.5  # standard deviations
+SURE = 3  # a range narrower than this factor is good enough to act on
 
 
 class Checkpoint(NamedTuple):
@@ -31,7 +32,12 @@ class Pace(NamedTuple):
 
     @property
     def sure(self) -> bool:
-        return self.high < 3 * self.low
+        return self.high < SURE * self.low
+
+    @property
+    def quickest(self) -> float:
+        """`high` has no limit while a stale total could cover no time at all, which is unlikely."""
+        return min(self.high, SURE * self.likely or inf)
 
 
 UNKNOWN = Pace(0.0, 0.0, inf)

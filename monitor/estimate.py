@@ -1,18 +1,20 @@
 """Turns one queue's samples into its arrival rate, capacity and wait."""
 
-from math import exp, inf
+from math import exp, inf, sqrt
 from typing import NamedTuple
 
 from model import Sample
 from monitor.ages import Ages
 from monitor.capacity import OVERDUE, Capacity
 from monitor.guests import Guests
+from monitor.rate import Rate
 
 # Until work has been timed, a consumer is taken to serve this many requests in one SLA: few when
 # offering room, more when judging our own wait. Both err towards moving nothing.
 FIRST_SAFE_GUESS = 2.0
 FIRST_LIKELY_GUESS = 10.0
 RATE_MEMORY = 8  # in looks
+LUCK = 2.0  # standard deviations of the time that a queue takes to serve
 
 
 class Level(NamedTuple):
@@ -24,21 +26,6 @@ class Level(NamedTuple):
     taken: int
 
 
-class Rate:
-    """A rate that forgets, from amounts over uneven steps."""
-
-    def __init__(self) -> None:
-        self._amount = self._time = 0.0
-
-    def add(self, amount: float, elapsed: float, keep: float) -> None:
-        self._amount = self._amount * keep + amount
-        self._time = self._time * keep + elapsed
-
-    @property
-    def value(self) -> float | None:
-        return max(self._amount, 0.0) / self._time if self._time else None
-
-
 class Estimator:
     def __init__(self, sla: float, step: float) -> None:
         self.sla, self.step = sla, step
@@ -47,6 +34,10 @@ class Estimator:
         self.ages = Ages()
         self.served = 0.0  # a running total; modelled where the broker's is stale
         self.taking = False  # set by the planner while an order is open
+        self.capacity = 0.0  # the best guess, for judging our own wait
+        self.safe_capacity = 0.0  # a lower bound, for offering room
+        self.stalled = False  # every consumer has had work for half an SLA, and finished none
+        self._likely_pace = 0.0
         self._capacity = Capacity()
         self._arrivals, self._surge, self._service = Rate(), Rate(), Rate()
         self._expiries, self._redeliveries = Rate(), Rate()
@@ -62,6 +53,7 @@ class Estimator:
         self.sample, self.depth = Sample(), None
         self._level = None
         self._capacity.restart()
+        self._assess()
 
     def added(self, count: int, now: float) -> None:
         self._added += count
@@ -80,6 +72,7 @@ class Estimator:
         before, self.sample, self.depth = self.sample, sample, sample.depth
         if sample.depth is None or sample.consumers is None:
             self._level = None
+            self._assess()
             return
         if self.taking:
             self._guests.disturb()
@@ -91,8 +84,10 @@ class Estimator:
             self._empty_at = min(self._empty_at, now)
             self._capacity.learn(now, 0.0, sample.served, sample.lag, self.step)
             self.ages.update(now, 0, sample.depth)
-        elif now > self._level.at:
+        if self._level and now > self._level.at:
             self._advance(before, self._level, level)
+        else:
+            self._assess()
         if sample.depth:
             self._ready_at = now
         else:
@@ -104,18 +99,20 @@ class Estimator:
         busy = (_busy(before) + _busy(sample)) / 2 * elapsed
         self._flat_out = 0.0 if self.idle_consumers else self._flat_out + elapsed
         self._capacity.learn(level.at, busy, sample.served, sample.lag, self.step)
+        self._assess()
         counted = _rise(before.served, sample.served)
-        served = self._likely_pace * busy if counted is None or sample.lag else counted
+        counted, uncounted = (0, busy) if counted is None or sample.lag else (counted, 0.0)
+        modelled = self._likely_pace * uncounted
         expired = _rise(before.expired, sample.expired)
         added, taken = level.added - last.added, level.taken - last.taken
-        joined = level.held - last.held + served + (expired or 0) + taken
-        self.served += served
-        self.ages.update(level.at - elapsed / 2, joined, sample.depth or 0)
+        joined = level.held - last.held + counted + (expired or 0) + taken
+        self.served += counted + modelled
+        self.ages.update(level.at - elapsed / 2, joined + modelled, sample.depth or 0)
 
-        self._surge.add(joined - added, elapsed, exp(-elapsed / self.step))
+        self._surge.add(joined - added, elapsed, exp(-elapsed / self.step), uncounted)
         keep = exp(-elapsed / (RATE_MEMORY * self.step))
-        self._arrivals.add(joined - added, elapsed, keep)
-        self._service.add(served, elapsed, keep)
+        self._arrivals.add(joined - added, elapsed, keep, uncounted)
+        self._service.add(counted, elapsed, keep, uncounted)
         # Stale totals come in lumps, so these two need a longer memory.
         keep = exp(-elapsed / (RATE_MEMORY * self.step + 2 * sample.lag))
         if expired is not None:
@@ -123,40 +120,30 @@ class Estimator:
         if (redelivered := _rise(before.redelivered, sample.redelivered)) is not None:
             self._redeliveries.add(redelivered, elapsed, keep)
 
-    @property
-    def stalled(self) -> bool:
-        """Every consumer has had work for half an SLA, and none has finished any."""
-        consumers, patience = self.sample.consumers, self.sla / 2
-        if not consumers or self._flat_out < patience + OVERDUE * self.sample.lag:
-            return False
-        return self._capacity.fruitless > consumers * patience
-
-    @property
-    def _least_pace(self) -> float:
-        pace = self._capacity.pace
-        return max(pace.low, min(max(self._guests.pace, FIRST_SAFE_GUESS / self.sla), pace.high))
-
-    @property
-    def _likely_pace(self) -> float:
-        if self.stalled:
-            return 0.0
-        pace = self._capacity.pace
-        guess = pace.likely if pace.sure else FIRST_LIKELY_GUESS / self.sla
-        return max(min(guess, pace.high), self._least_pace)
-
-    @property
-    def capacity(self) -> float:
-        """The best guess, for judging our own wait."""
-        return self._likely_pace * (self.sample.consumers or 0)
-
-    @property
-    def safe_capacity(self) -> float:
-        """A lower bound, for offering room."""
-        pace = self._capacity.pace
-        least = (
-            max(pace.low, min(self._guests.pace, pace.likely)) if pace.sure else self._least_pace
+    def _assess(self) -> None:
+        """Worked out once for each sample, as every other figure rests on these."""
+        pace, proven = self._capacity.pace, self._guests.pace
+        consumers, patience = self.sample.consumers or 0, self.sla / 2
+        self.stalled = (
+            consumers > 0
+            and self._flat_out >= patience + OVERDUE * self.sample.lag
+            and self._capacity.fruitless > consumers * patience
         )
-        return 0.0 if self.stalled else least * (self.sample.consumers or 0)
+        safe = max(pace.low, min(max(proven, FIRST_SAFE_GUESS / self.sla), pace.high))
+        guess = pace.likely if pace.sure else FIRST_LIKELY_GUESS / self.sla
+        likely = max(min(guess, pace.high), safe)
+        if self.stalled:
+            likely = safe = 0.0
+        elif pace.sure:
+            safe = max(pace.low, min(proven, pace.likely))
+        self._likely_pace = likely
+        self.capacity, self.safe_capacity = likely * consumers, safe * consumers
+
+    @property
+    def safe_share(self) -> float:
+        """The most of the SLA to fill a queue to. The fewer it serves, the more luck matters."""
+        served = self.safe_capacity * self.sla
+        return max(1 - LUCK / sqrt(served), 0.0) if served else 0.0
 
     @property
     def timed(self) -> bool:
@@ -208,33 +195,35 @@ class Estimator:
         pace = self._capacity.pace
         if not pace.sure and self._likely_pace < pace.high:
             # Consumers may be far quicker than the guess: claim no more than has been seen.
-            ahead = min(ahead, now - self._empty_at)
+            least = self.backlog / (pace.quickest * (self.sample.consumers or 1))
+            ahead = min(ahead, max(now - self._empty_at, least))
         if self.stalled and self.backlog:
             ahead = self._capacity.fruitless / (self.sample.consumers or 1)
         return max(ahead, self.head_age(now))
 
     @property
     def arrival_rate(self) -> float | None:
-        return None if self.depth is None else self._arrivals.value
+        return None if self.depth is None else self._arrivals.value(self._likely_pace)
 
     @property
     def surge(self) -> float:
         """The arrival rate, or that of the last look or two where it is higher."""
-        return max(self._arrivals.value or 0.0, self._surge.value or 0.0)
+        pace = self._likely_pace
+        return max(self._arrivals.value(pace) or 0.0, self._surge.value(pace) or 0.0)
 
     @property
     def service_rate(self) -> float | None:
         if self.depth is None or not (self.timed or self.sample.served is not None):
             return None
-        return 0.0 if self.stalled else self._service.value
+        return 0.0 if self.stalled else self._service.value(self._likely_pace)
 
     @property
     def expiry_rate(self) -> float | None:
-        return None if self.sample.expired is None else self._expiries.value
+        return None if self.sample.expired is None else self._expiries.value()
 
     @property
     def redelivery_rate(self) -> float | None:
-        return None if self.sample.redelivered is None else self._redeliveries.value
+        return None if self.sample.redelivered is None else self._redeliveries.value()
 
 
 def _busy(sample: Sample) -> int:

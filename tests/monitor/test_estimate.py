@@ -152,3 +152,31 @@ def test_ages_take_bounded_memory_and_never_overstate():
     assert len(ages._cohorts) <= MOST_COHORTS
     assert 4700 < ages.older_than(5000, 10_000) <= 5000
     assert 9500 < ages.head(10_000) < 10_000
+
+
+def test_a_better_estimate_of_capacity_does_not_look_like_time_to_spare():
+    queue = Queue(pace=10.0, stale=True)
+    queue.depth = 500
+    capacities = set()
+    for _ in range(80):
+        estimator = queue.run(STEP, arrivals=100)
+        capacities.add(round(estimator.capacity))
+        if estimator.arrival_rate is not None:
+            assert estimator.arrival_rate == pytest.approx(estimator.capacity, rel=0.02)
+    assert max(capacities) > 2 * min(capacities)
+
+
+def test_a_huge_backlog_shows_at_once_though_the_pace_is_barely_known():
+    queue = Queue(stale=True)
+    queue.run(5.5, arrivals=20)
+    estimator = queue.run(STEP, arrivals=4000)
+    assert estimator.wait(queue.now) > 3
+
+
+def test_the_middle_of_a_queue_can_need_more_moved_than_its_tail():
+    ages = Ages()
+    for second in range(5):
+        ages.update(second, 10, 10 * (second + 1))
+    # Aged 4, 3, 2, 1 and 0 s. Those aged 2 s are 30th in line, with time for 20 to be served.
+    assert ages.excess(wait=3, capacity=20, now=4) == 10
+    assert ages.excess(wait=3, capacity=30, now=4) == 0
