@@ -141,5 +141,6 @@ class Watch:
                 since=moment.now,
                 share=rule.share,
                 keep=rule.keep,
+                stretch=rule.stretch,
                 values={name: v for name, v in its_figures.items() if isfinite(v)},  # for JSON
             )

@@ -6,14 +6,16 @@ vars:
   high: 0.35        # a wait above this, in a queue that keeps growing, is a breach in sight
   low: 0.2          # the danger is over below this
   keep: 0.5         # meanwhile, home keeps what it can serve within this
+  keep_stretch: 0.3 # and up to this much more, while helpers keep up with ease
   near: 0.9         # a wait above this is a danger even if the queue has stopped growing
   near_keep: 0.85   # and then home keeps what it can serve within this
-  fill: 0.8         # a helper grants what would be served within this, all waits counted
+  fill: 0.85        # a helper grants what would be served within this, all waits counted
   refill: 0.3       # deferred, expired and replayed requests come home up to this wait
   late: 0.7         # with `when_late: defer`, requests older than this step aside
   lull: 5           # this long after the last one did, a site still overloaded sends them away
   gone: 0.1         # with no consumers, ask for help at this wait
   gone_keep: 0.3    # and send the requests that have waited longer than this
+  gone_stretch: 0.4 # or up to this much longer, while helpers keep up with ease
   stuck: 0.3        # the wait to put up with when consumers serve nothing
   echo_high: 0.8    # an echo event slower than this is late
 
@@ -26,6 +28,7 @@ vars:
   storm_for: 10s    # a crashed consumer hands back its prefetch once; a storm goes on
   hot_sites: 0.5    # the share of late sites above which the fleet is hot
   real_room: 1      # requests that some site must have room for, to shed even then
+  no_room_for: 5s   # a helper that is kept full has room only now and then
   missed: 4         # reports that a silent site has missed
   silent: 5s        # and the least time without one
   echo_window: 10s  # how long an unanswered echo event counts
@@ -40,6 +43,7 @@ rules:
   clear: wait < $low * sla or arrival_rate < $easing * service_rate
   action: shed
   keep: $keep
+  stretch: $keep_stretch
 
 - alert: WaitNearSla
   expr: wait > $near * sla
@@ -52,6 +56,7 @@ rules:
   clear: consumers > 0 or depth == 0
   action: shed
   keep: $gone_keep
+  stretch: $gone_stretch
 
 # No `keep`: the capacity that these consumers once had says nothing now.
 - alert: ConsumersStuck
@@ -74,6 +79,7 @@ rules:
     avg by (service) (wait > bool sla) > $hot_sites
     and count by (service) (wait) > 1
     unless max by (service) (room) >= $real_room
+  for: $no_room_for
   action: hold
 
 - alert: SiteSilent

@@ -44,6 +44,7 @@ class Rule:
     action: Action = "notify"
     share: float | None = None
     keep: float | None = None
+    stretch: float = 0.0
     builtin: bool = field(default=False, compare=False)
 
 
@@ -94,6 +95,7 @@ class Entry(Section):
     clear: str | None = None
     action: str = "notify"
     keep: str | None = None
+    stretch: str | None = None
 
 
 class RulesFile(Section):
@@ -175,6 +177,8 @@ class _Resolver:
         action, share = self._read(_action, entry.action, "action") or ("shed", None)
         if entry.keep is not None and action != "shed":
             self.blame("`keep` needs `action: shed`", "keep")
+        if entry.stretch is not None and entry.keep is None:
+            self.blame("`stretch` needs `keep`", "stretch")
         return Rule(
             name=entry.alert,
             steps=tuple(filter(None, steps)),
@@ -183,7 +187,8 @@ class _Resolver:
             clear=self._read(self._expression, entry.clear, "clear"),
             action=action,
             share=share,
-            keep=self._read(self._keep, entry.keep, "keep"),
+            keep=self._read(self._share, entry.keep, "keep"),
+            stretch=self._read(self._share, entry.stretch, "stretch") or 0.0,
             builtin=self._source.document.path == BUILTIN,
         )
 
@@ -205,11 +210,11 @@ class _Resolver:
             raise ValueError("a duration cannot be negative")
         return seconds
 
-    def _keep(self, text: str) -> float:
-        keep = variable(text[1:], self._variables) if text[:1] == "$" else _number(text)
-        if not (isinstance(keep, float) and 0 <= keep <= 1):
+    def _share(self, text: str) -> float:
+        share = variable(text[1:], self._variables) if text[:1] == "$" else _number(text)
+        if not (isinstance(share, float) and 0 <= share <= 1):
             raise ValueError(f"{text} must be a share of the SLA, from 0 to 1")
-        return keep
+        return share
 
 
 def _action(text: str) -> tuple[Action, float | None]:

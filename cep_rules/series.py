@@ -38,6 +38,7 @@ SERVICE = Family(
         "sla_misses": "Requests served late since the agent started, where exact waits are on",
         "draining": "1 while the service is being drained",
         "observing": "1 in observe mode",
+        "auto_ack": "1 while a RabbitMQ consumer uses auto-ack",
         "echo_breach": "The rise of echo_breaches since the previous report",
         "sla_miss": "The rise of sla_misses since the previous report",
     },

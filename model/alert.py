@@ -16,6 +16,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     since: float
     share: float | None = None  # `shed 20%`
     keep: float | None = None  # leave at home what can be served within this share of the SLA
+    stretch: float = 0.0  # and up to this much more, while helpers keep up with ease
     values: dict[str, float] = {}  # the figures that made it fire
 
 

@@ -65,6 +65,7 @@ class ServiceReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sla_misses: int | None = None  # counted for each request, where exact waits are on
     draining: bool = False
     observing: bool = False
+    auto_ack: bool = False  # its `room` is a guess, as its consumers hide what they hold
     refusal: str | None = None  # why it grants nothing
     problem: str | None = None  # what an operator should know, such as why requests cannot leave
     ask: Ask | None = None

@@ -53,6 +53,7 @@ def list_rules(
 def _row(rule: Rule) -> list[str | None]:
     action = rule.action + (f" {rule.share * 100:g}%" if rule.share else "")
     action += "" if rule.keep is None else f", keep {rule.keep:g}"
+    action += f", stretch {rule.stretch:g}" if rule.stretch else ""
     when = ", then ".join(rule.steps)
     when += "" if rule.within is None else f", within {rule.within:g}s"
     when += f", for {rule.delay:g}s" if rule.delay else ""

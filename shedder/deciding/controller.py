@@ -28,8 +28,8 @@ from model import (
     Wire,
 )
 from shedder.deciding.duty import Duty, Progress
+from shedder.deciding.limits import Limits
 from shedder.deciding.peers import Peers, grant_life
-from shedder.deciding.planner import Limits
 from shedder.deciding.station import SLOWEST, Station
 
 __all__ = ["Controller", "Duty", "Look", "Progress", "Step"]
@@ -174,12 +174,12 @@ class Controller:
         station = self._stations.get(moved.service)
         if station is None:
             return
-        station.planner.moved(moved, now)
+        more = station.planner.moved(moved, now)
         if moved.outcome == "admitted" and moved.peer:
             station.granter.admitted(moved.peer.run, moved.count)
             if station.granter.starved:
                 self._hurry(station)
-        elif moved.outcome == "done" and station.plan.unmet:
+        elif moved.outcome == "done" and (more or station.plan.unmet):
             self._hurry(station)
 
     def _hurry(self, station: Station, gap: float = SOONEST) -> None:

@@ -1,12 +1,12 @@
 """How much of a service's work ought to move, and why, before anyone has offered room."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from math import ceil, inf, sqrt
+from math import ceil, inf
 from typing import Literal
 
 from config.settings import Service
-from model import Alert, Moved, Pick, Reason, Source
+from model import Moved, Pick, Reason, Source
 from monitor.estimate import Estimator
 from shedder.deciding.books import Entry
 from shedder.deciding.duty import Duty, Progress
@@ -14,8 +14,6 @@ from shedder.deciding.throttle import Throttle
 
 # Ask for what will be needed this many SLAs from now, so that the grant is there in time.
 LEAD = 0.4
-# A plain `shed` empties the queue over this many SLAs, unless its alert clears first.
-SQUEEZE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,65 +31,6 @@ class Demand:
     past_limit: Literal["no", "home", "any"] = "no"
     pick: Pick | None = None
     throttle: Throttle | None = None
-
-
-class Overload:
-    """What the firing `shed` alerts come to, in requests."""
-
-    def __init__(self) -> None:
-        self._start: tuple[float, int] | None = None  # when a plain `shed` began, and the depth
-        self._owed: float | None = None  # under `shed 20%`
-        self._at = 0.0
-
-    def taken(self, count: int) -> None:
-        if self._owed is not None:
-            self._owed = max(self._owed - count, 0.0)
-
-    def demand(
-        self, alerts: Sequence[Alert], queue: Estimator, keep: float, now: float
-    ) -> Demand | None:
-        depth, arrivals = queue.depth or 0, queue.arrival_rate or 0.0
-        elapsed, self._at = now - self._at, now
-        share = max((alert.share or 0.0 for alert in alerts), default=0.0)
-        if not share:
-            self._owed = None
-        elif self._owed is None:
-            self._owed = share * depth
-        else:
-            self._owed = min(self._owed + share * arrivals * elapsed, depth + share * arrivals + 1)
-        plain = any(alert.keep is None and not alert.share for alert in alerts)
-        self._start = (self._start or (now, depth)) if plain else None
-        if not alerts:
-            return None
-
-        def beyond(share_of_sla: float) -> float:
-            seconds = share_of_sla * queue.sla
-            if queue.capacity:
-                return queue.backlog - queue.capacity * seconds
-            # Nobody serves here, but consumers may be back in time for the younger requests.
-            return queue.older_than(seconds, now)
-
-        excess = max((beyond(a.keep) for a in alerts if a.keep is not None), default=-inf)
-        growth = max(queue.surge - queue.capacity, 0.0)
-        if self._start:
-            since, first = self._start
-            left = max(1 - (now - since) / (SQUEEZE * queue.sla), 0.0)
-            excess, growth = max(excess, beyond(keep), depth - first * left), arrivals
-        if self._owed is not None:
-            excess, growth = max(excess, self._owed), max(growth, share * arrivals)
-        count = int(min(max(excess, 0), depth))
-        coming = growth * LEAD * queue.sla
-        # Enough for a chance cluster too, which would otherwise spill to a dearer helper.
-        coming += 3 * sqrt(coming) + (min(excess, depth) if queue.capacity else depth) - count
-        return Demand(
-            purpose="queue",
-            cause=", ".join(sorted({alert.name for alert in alerts})),
-            source="queue",
-            reason="overload",
-            count=count,
-            soon=max(ceil(coming), 0),
-            past_limit="no" if queue.sample.consumers else "home",
-        )
 
 
 class Errand:

@@ -5,14 +5,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
-from model import Grant, Member
+from model import Ask, Grant, Member
 from monitor.estimate import Estimator
 from shedder.deciding.peers import Offer
 
 # A queue this long, in SLAs, keeps consumers busy between parcels. Any site with time to spare
 # offers it; the rest of its room is offered in full once this share of its capacity is spare.
-LEAST_FILL = 0.25
-AMPLE_SPARE = 0.25
+LEAST_FILL = 0.3
+AMPLE_SPARE = 0.15
+# A site that needs no more than a helper serves in this many SLAs is worth saving first.
+SAVABLE = 5.0
 
 
 def room(queue: Estimator, fill: float, age: float = 0.0) -> int:
@@ -24,6 +26,7 @@ def room(queue: Estimator, fill: float, age: float = 0.0) -> int:
     spare = min(max(1 - arrivals / capacity, 0.0) / AMPLE_SPARE, 1.0) if queue.timed else 1.0
     # A short queue cannot save requests that are past `fill` already, so our own set the limit.
     time_left = fill * queue.sla - (age if age < fill * queue.sla else 0.0)
+    time_left = min(time_left, queue.safe_share * queue.sla)
     seconds = max(time_left * spare, min(LEAST_FILL, fill) * queue.sla)
     growth = max(arrivals - capacity, 0.0) * queue.sla if queue.timed else 0.0
     free = queue.safe_capacity * seconds + queue.idle_consumers - queue.backlog - growth
@@ -54,12 +57,13 @@ class Account:
 
 @dataclass
 class Claim:
-    offer: Offer
+    run: str
+    ask: Ask
     account: Account
     spent: int
     on_way: int
     reserved: int  # granted, and perhaps spent without our knowing yet
-    wanted: int
+    share: int = 0
 
 
 class Granter:
@@ -87,52 +91,70 @@ class Granter:
         stale = offer.heard.stale(now)
         on_way = min(spent - account.admitted, spend.on_way) if spend and not stale else 0
         ask = offer.figures.ask
-        wanted = ask.count if ask and self._me.site in ask.helpers and not stale else 0
-        return Claim(offer, account, spent, on_way, max(account.promised(now) - spent, 0), wanted)
+        if not ask or self._me.site not in ask.helpers or stale:
+            ask = Ask(count=0)
+        reserved = max(account.promised(now) - spent, 0)
+        return Claim(offer.member.run, ask, account, spent, on_way, reserved)
 
     def grant(
         self, queue: Estimator, offers: Sequence[Offer], fill: float, life: float, now: float
     ) -> None:
-        """Split the room evenly, up to each ask, never handing out what another may yet spend.
+        """Split the room among those who ask, never handing out what another may yet spend.
 
         A `fill` of 0 grants nothing.
         """
         claims = [self._claim(o, now) for o in offers if o.figures.ask or o.figures.spends]
         # Whoever has had least goes first, and so gets what is left over by rounding.
         claims.sort(key=lambda claim: claim.account.admitted)
-        asking = [claim for claim in claims if claim.wanted and fill]
+        asking = [claim for claim in claims if claim.ask.count and fill]
         on_way = sum(claim.on_way for claim in claims)
         reserved = sum(claim.reserved for claim in claims)
-        asks = sorted(claim.wanted for claim in asking)
         # One site's late requests must not lengthen the queue for another's that can be saved.
-        ages = {claim.offer.figures.ask.age for claim in asking if claim.offer.figures.ask}
+        ages = {claim.ask.age for claim in asking}
         free = min((room(queue, fill, age) for age in ages), default=0) - on_way
-        level = _level(free, asks)
+        _split_evenly(asking, max(free, 0))
+        _triage(asking, fill * queue.sla, SAVABLE * queue.sla * queue.capacity)
         grants, self.starved = [], False
         for claim in asking:
-            ask = claim.offer.figures.ask
-            assert ask
-            share = min(claim.wanted, level, free - (reserved - claim.reserved))
+            ask = claim.ask
+            share = min(claim.share, free - (reserved - claim.reserved))
             fits = _bytes_free(queue, (on_way + reserved - claim.reserved) * (ask.size or 0))
             if ask.size:
                 share = int(min(share, fits / len(asking) / ask.size))
-            self.starved |= share < claim.wanted
+            self.starved |= share < ask.count
             if share > 0 and fits > 0:
                 reserved += max(share - claim.reserved, 0)
                 claim.account.promise(claim.spent + share, now + life)
                 limit = None if fits == inf else int(fits / len(asking))
-                grants.append(Grant(claim.offer.member.run, claim.spent + share, limit))
+                grants.append(Grant(claim.run, claim.spent + share, limit))
         self.grants, self.committed = tuple(grants), on_way + reserved
 
 
-def _level(free: int, asks: Sequence[int]) -> int:
-    """The most for any one asker. Small asks are met in full, as those sites can be saved."""
-    for index, ask in enumerate(asks):
-        even = -(-free // (len(asks) - index))
-        if ask >= even:
-            return even
-        free -= ask
-    return max(asks, default=0)
+def _split_evenly(claims: Sequence[Claim], free: int) -> None:
+    """Small asks are met in full, as those sites can be saved."""
+    level = 0
+    for index, count in enumerate(sorted(claim.ask.count for claim in claims)):
+        level = -(-free // (len(claims) - index))
+        if count >= level:
+            break
+        free -= count
+    for claim in claims:
+        claim.share = min(claim.ask.count, level)
+
+
+def _triage(claims: Sequence[Claim], late: float, savable: float) -> None:
+    """A late site misses until it has wholly caught up, so it gives way to one that needs less.
+
+    It keeps a quarter of its share, in case the other is slow to send.
+    """
+    first = min(claims, key=lambda claim: claim.ask.count, default=None)
+    if first is None or first.ask.count > savable:
+        return
+    for claim in claims:
+        if claim is not first and claim.ask.age >= late:
+            given = min(claim.share - claim.share // 4, first.ask.count - first.share)
+            claim.share -= given
+            first.share += given
 
 
 def _bytes_free(queue: Estimator, coming: int) -> float:

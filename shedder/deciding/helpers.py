@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Self
 
 from shedder.deciding.books import Books
@@ -45,19 +46,24 @@ class Helper:
     def steady(self) -> int:
         return self.spare(STEADY)
 
+    @property
+    def spare_rate(self) -> float:
+        return (self.offer.figures.capacity or 0.0) - (self.offer.figures.arrival_rate or 0.0)
+
     def spare(self, share: float) -> int:
         """How many it could serve in `share` of its SLA, and keep up with its own producers."""
         figures = self.offer.figures
         if figures.capacity is None:
             return max(figures.room or 0, self.credit)
-        spare = figures.capacity - (figures.arrival_rate or 0.0)
         waiting = (figures.depth or 0) + self.on_way
         most = max(figures.room or 0, self.credit)
-        return max(min(int(spare * share * figures.sla) - waiting, most), 0)
+        return max(min(int(self.spare_rate * share * figures.sla) - waiting, most), 0)
 
 
-def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float) -> str | None:
-    """Why that site cannot be asked at all."""
+def unfit(
+    offer: Offer, allowed: Sequence[str] | None, pressing: bool, peers: Peers, now: float
+) -> str | None:
+    """Why that site cannot be asked. `pressing`: an operator says so, or home serves nothing."""
     site = offer.member.site
     if allowed is not None and site not in allowed:
         return "not among the service's sites"
@@ -65,6 +71,8 @@ def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float)
         return "its reports have stopped"
     if offer.figures.refusal:
         return offer.figures.refusal
+    if offer.figures.auto_ack and not pressing:
+        return "its consumers use auto-ack, so its room is unknown"
     return None if site in peers.links else "its broker cannot be reached"
 
 
@@ -75,6 +83,18 @@ def idle(helpers: Sequence[Helper], share: float) -> list[Helper]:
         for helper in helpers
         if (spare := helper.spare(share))
     ]
+
+
+def at_ease(helpers: Sequence[Helper], seconds: float, peers: Peers) -> float:
+    """The spare requests a second of those that would start on a request within `seconds`."""
+
+    def delay(helper: Helper) -> float:
+        figures = helper.offer.figures
+        # It may land in a consumer's buffer, behind a slow request.
+        work = (figures.consumers or 0) / figures.capacity if figures.capacity else inf
+        return peers.rtt(helper.site) + (figures.wait or 0.0) + 2 * work
+
+    return sum(h.spare_rate for h in helpers if h.steady and delay(h) < seconds)
 
 
 def shortlist(helpers: Sequence[Helper], count: int) -> list[Helper]:

@@ -2,30 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from math import ceil
+from typing import Literal
 
 from config.settings import Service
 from model import Alert, Ask, Member, Moved, Order, Source, Spend, Ticket
 from monitor.estimate import Estimator
 from shedder.deciding import grants
 from shedder.deciding.books import Books
-from shedder.deciding.demands import Demand, Errand, Overload, second_chances
+from shedder.deciding.demands import LEAD, Demand, Errand, second_chances
 from shedder.deciding.depths import Depths
 from shedder.deciding.duty import Duty, Progress
-from shedder.deciding.helpers import Helper, idle, shortlist, split, unfit
+from shedder.deciding.helpers import Helper, at_ease, idle, shortlist, split, unfit
+from shedder.deciding.limits import Limits
+from shedder.deciding.overload import Overload
 from shedder.deciding.peers import Peers
 from shedder.deciding.setbacks import Setbacks
 from shedder.deciding.throttle import BURST, Throttle
 
-
-class Limits(NamedTuple):
-    """The rule variables that the planner reads, each in SLAs."""
-
-    keep: float
-    fill: float
-    refill: float
-    late: float
-    lull: float
+BULK = 500  # requests in one order
 
 
 @dataclass
@@ -48,7 +43,7 @@ class Planner:
         self.depths = Depths(queue)
         self.setbacks = Setbacks(queue)
         self._ids = ids
-        self._overload = Overload()
+        self._overload = Overload(queue)
         self._throttle = Throttle(service.max_rate, 0.0)
 
     @property
@@ -72,13 +67,14 @@ class Planner:
             depths["deferred"] = 0  # a shelf that is not in use need not be readable
         return errand.progress(self.queue, depths, unsettled, bool(entries))
 
-    def moved(self, moved: Moved, now: float) -> None:
+    def moved(self, moved: Moved, now: float) -> bool:
+        """Whether its order has taken so many that more are likely to be waiting."""
         entry = self.books.record(moved)
         home = entry is not None and entry.order.to == "queue" and moved.outcome == "delivered"
         if home or moved.outcome in ("admitted", "rescued"):
             self.queue.added(moved.count, now)
         if entry is None:
-            return
+            return False
         self.setbacks.learn(entry, moved, now)
         order, errand = entry.order, self.errands.get(entry.purpose)
         if errand:
@@ -93,6 +89,7 @@ class Planner:
                 self._throttle.spend(-entry.unused)
         elif moved.outcome == "delivered" and order.to == "deferred":
             self.depths.deferred(moved.count, now)
+        return entry.taken >= BULK
 
     def _demands(self, alerts: Sequence[Alert], limits: Limits, now: float) -> list[Demand]:
         """The most pressing first."""
@@ -102,7 +99,7 @@ class Planner:
             for demand in errand.demands(self.me.site, self.queue, self.depths.since(errand.since))
         ]
         sheds = [alert for alert in alerts if alert.action == "shed"]
-        overload = self._overload.demand(sheds, self.queue, limits.keep, now)
+        overload = self._overload.demand(sheds, limits, now)
         depths = self.depths.latest()
         if self.draining:
             depths["deferred"] = 0  # they go where the drain says, at its rate
@@ -134,6 +131,9 @@ class Planner:
             if demand.spare_only:
                 helpers = [] if plan.unmet else idle(helpers, limits.refill)
             chosen = shortlist(helpers, demand.count + demand.soon)
+            if demand.purpose == "queue":
+                left = limits.fill * self.queue.sla - self.queue.head_age(now) - self.queue.step
+                self._overload.spare = at_ease(chosen, left, peers)
             if stop := halt or (self.setbacks.pinned() if demand.source == "queue" else None):
                 state, outcome, refusals = "blocked", stop, []
             elif held:
@@ -164,7 +164,7 @@ class Planner:
         return plan
 
     def _ask(self, wanted: Sequence[Demand], asked: Mapping[str, Helper], now: float) -> Ask | None:
-        count = sum(demand.count + demand.soon for demand in wanted)
+        count = sum(self._spendable(demand) for demand in wanted)
         if not count:
             return None
         sample = self.queue.sample
@@ -178,6 +178,16 @@ class Planner:
             drain=self.draining,
         )
 
+    def _spendable(self, demand: Demand) -> int:
+        """Room that a rate limit would leave unspent is better granted to another site."""
+        seconds = max(LEAD * self.queue.sla, 2.0)
+        rates = [throttle.rate for throttle in self._throttles(demand) if throttle.rate]
+        return min([demand.count + demand.soon, *(ceil(rate * seconds) for rate in rates)])
+
+    def _throttles(self, demand: Demand) -> list[Throttle]:
+        own = [demand.throttle] if demand.throttle else []
+        return [*own, self._throttle] if _rated(demand.source, demand.away) else own
+
     def _helpers(
         self, demand: Demand, peers: Peers, now: float
     ) -> tuple[list[Helper], list[str], str | None]:
@@ -185,11 +195,12 @@ class Planner:
         helpers: list[Helper] = []
         refusals: list[str] = []
         ours = None
+        pressing = demand.purpose in self.errands or not self.queue.capacity
         for offer in peers.offers(self.name) if demand.away else ():
             site = offer.member.site
             if site == self.me.site or (demand.sites and site not in demand.sites):
                 continue
-            why = unfit(offer, self.service.sites, peers, now)
+            why = unfit(offer, self.service.sites, pressing, peers, now)
             if why := why or self.setbacks.unreachable(site, now):
                 refusals.append(f"{site}: {why}")
             elif why := self.setbacks.untakeable(demand.source, site, now):
@@ -213,9 +224,7 @@ class Planner:
         taking = list(self.books.taking(demand.source))
         busy = {entry.target for entry in taking}
         needed = max(demand.count - sum(entry.untaken for entry in taking), 0)
-        throttles = [demand.throttle] if demand.throttle else []
-        if _rated(demand.source, demand.away):
-            throttles.append(self._throttle)
+        throttles = self._throttles(demand)
         allowed = int(min([needed, *(throttle.allowed(now) for throttle in throttles)]))
         sent: dict[str, int] = {}
         rest = self.setbacks.resting(demand.source, "/queue", now)
@@ -253,6 +262,8 @@ class Planner:
         queue = self.queue
         taking = list(self.books.taking("queue"))
         if any(entry.order.to == "deferred" for entry in taking) or self.setbacks.pinned():
+            return
+        if (queue.wait(now) or 0.0) <= limits.near * queue.sla:
             return
         inside = queue.buffered / queue.capacity if queue.capacity else 0.0
         oldest = limits.late * queue.sla - inside

@@ -9,8 +9,9 @@ from config.settings import Service
 from model import Alert, Decision, Echoed, Look, Member, ServiceReport, Source
 from monitor.estimate import Estimator
 from shedder.deciding import grants
+from shedder.deciding.limits import Limits
 from shedder.deciding.peers import Peers
-from shedder.deciding.planner import Limits, Plan, Planner
+from shedder.deciding.planner import Plan, Planner
 
 LOOKS_PER_SLA = 12
 QUICKEST, SLOWEST = 0.1, 5.0
@@ -98,6 +99,7 @@ class Station:
             echo_breaches=self.echo_breaches if service.echo else None,
             sla_misses=self.sla_misses if service.exact_waits else None,
             observing=service.mode == "observe",
+            auto_ack=sample.auto_ack,
         )
         return self.figures
 

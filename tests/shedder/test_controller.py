@@ -28,6 +28,7 @@ class Site:
     busy: float = 0
     deepest: float = 0
     deferred: Sample | None = None
+    auto_ack: bool = False
 
     def flow(self):
         most = self.capacity * TICK if self.consumers else 0
@@ -45,6 +46,7 @@ class Site:
                 consumers=self.consumers,
                 served=int(self.served),
                 max_length=self.max_length,
+                auto_ack=self.auto_ack,
             ),
             deferred=self.deferred,
         )
@@ -146,10 +148,80 @@ def test_a_backlog_that_home_will_serve_in_time_stays():
 def test_two_hot_sites_share_one_helper_and_send_each_other_nothing():
     hot = {name: Site(capacity=10, depth=5000) for name in "AB"}
     fleet = Fleet(hot | {"C": Site(capacity=10)}, sla=60)
-    moved = fleet.run(240)
+    moved = fleet.run(80)
+    assert moved["AC"] == pytest.approx(moved["BC"], rel=0.3)
+    moved += fleet.run(160)
     assert moved.keys() == {"AC", "BC"}
     assert 300 < fleet.sites["C"].deepest <= 10 * 60
-    assert moved["AC"] == pytest.approx(moved["BC"], rel=0.3)
+
+
+def test_of_two_late_sites_the_one_that_needs_less_is_saved_first_and_neither_is_shut_out():
+    sites = {"A": Site(load=95, depth=900), "B": Site(load=95, depth=1400), "C": Site(load=60)}
+    fleet = Fleet(sites)
+    fleet.refuse = {"problem": "not yet"}
+    fleet.run(6)
+    fleet.refuse = False
+    moved = fleet.run(12)
+    assert moved["AC"] > 3 * moved["BC"] > 0
+
+
+def test_a_site_held_to_a_rate_asks_for_no_more_than_it_can_spend():
+    fleet = Fleet({"A": Site(depth=5000), "B": Site(load=10)}, max_rate=10)
+    fleet.run(5)
+    assert fleet.figures("A").ask.count == 20
+
+
+@pytest.mark.parametrize(("helpers_load", "least", "most"), [(10, 200, 260), (73, 0, 190)])
+def test_home_keeps_more_only_while_helpers_keep_up_with_ease(helpers_load, least, most):
+    sites = {"A": Site(load=130), "B": Site(load=helpers_load)}
+    fleet = Fleet(sites)
+    while not fleet.run(TICK):
+        pass
+    assert sites["A"].deepest < 170
+    fleet.run(20)
+    assert least < sites["A"].deepest < most
+
+
+def test_old_requests_in_a_shrinking_backlog_are_saved_too():
+    sites = {"A": Site(load=300), "B": Site(load=10)}
+    fleet = Fleet(sites)
+    fleet.mute.add("B")
+    fleet.run(3)
+    sites["A"].load = 50
+    while sites["A"].depth > 240:
+        fleet.run(TICK)
+    # The newest will be served after 2.4 s, but those in the middle have waited that long already.
+    fleet.mute.clear()
+    assert fleet.run(1)["AB"] > 30
+
+
+def test_a_site_with_few_consumers_leaves_a_wider_margin_for_chance():
+    sites = {"A": Site(), "B": Site(capacity=5, consumers=2, load=2), "C": Site(load=40)}
+    fleet = Fleet(sites)
+    fleet.run(60)
+    assert fleet.figures("B").room < 0.6 * 5 * 3
+    assert fleet.figures("C").room > 0.8 * 100 * 3
+
+
+def test_auto_ack_consumers_get_only_what_has_nowhere_else_to_go():
+    sites = {"A": Site(load=150), "B": Site(load=10, auto_ack=True)}
+    fleet = Fleet(sites)
+    assert not fleet.run(10)
+    assert "B: its consumers use auto-ack" in fleet.why("A")
+    fleet.agents["A"].direct(False, [Duty(id="d", service="orders")], fleet.now)
+    assert fleet.run(3)["AB"]
+    fleet.agents["A"].direct(False, [], fleet.now)
+    assert not fleet.run(10)
+    sites["A"].consumers = 0
+    assert fleet.run(3)["AB"]
+
+
+def test_a_bulky_order_is_followed_by_the_next_at_once():
+    sites = {"A": Site(depth=50_000, consumers=0), "B": Site(capacity=100_000, load=50_000)}
+    fleet = Fleet(sites, max_rate=4000)
+    while not fleet.orders or fleet.orders[-1].count < 500:
+        fleet.run(TICK)
+    assert fleet.agents["A"].wake_at < fleet.now + TICK
 
 
 def test_a_helper_that_is_nearly_full_is_passed_over_at_a_steady_rate():
@@ -367,7 +439,8 @@ def test_deferred_requests_use_a_helpers_spare_time_while_home_stays_overloaded(
     sites["A"].deferred = Sample(depth=600)
     fleet.run(20)
     assert sites["A"].deferred.depth == 0
-    assert max(site.deepest for site in sites.values()) < 200
+    assert sites["B"].deepest < 200
+    assert sites["A"].deepest < 0.9 * 100 * 3
 
 
 def test_a_site_whose_broker_gives_only_depth_and_consumers_still_sheds(monkeypatch):
