@@ -11,8 +11,6 @@ from benchmarks.estate import Lane
 from simulations.scenario import Scenario
 
 WITH_AGENTS = ("shedder", "shedder-defer")
-RABBITMQ = ("federation", "federation-tuned", "ttl", "ttl-tuned")
-ACTIVEMQ = ("network", "network-tuned")
 
 FEDERATION: dict[str, dict[str, object]] = {
     "federation": {},
@@ -33,8 +31,11 @@ NETWORK: dict[str, dict[str, Any]] = {
 }
 
 
-def available(kind: str) -> tuple[str, ...]:
-    return ("none", *WITH_AGENTS, *(RABBITMQ if kind == "rabbitmq" else ACTIVEMQ))
+def usual_heats(kind: str) -> list[list[str]]:
+    """Movers that pass requests round without end would take two cores from the others."""
+    if kind == "rabbitmq":
+        return [[*WITH_AGENTS, "federation-tuned", *TTL], ["federation", "none"]]
+    return [[*WITH_AGENTS, "none"], [*NETWORK]]
 
 
 def as_played(scenario: Scenario, policy: str) -> Scenario:
@@ -46,7 +47,7 @@ def set_up_rival(lane: Lane, scenario: Scenario) -> None:
     if lane.name in NETWORK:
         for site in scenario.sites:
             rivals.network(lane, site, **NETWORK[lane.name])
-    elif lane.name in RABBITMQ:
+    elif lane.name in FEDERATION or lane.name in TTL:
         lane.declare(scenario.places())
         for site, service, peers in _neighbours(scenario):
             if lane.name in FEDERATION:
