@@ -26,7 +26,9 @@ class Helper:
     @classmethod
     def of(cls, offer: Offer, my_run: str, books: Books, peers: Peers, now: float) -> Self:
         run = offer.member.run
-        helper = cls(offer, peers.price(offer.member.site), on_way=books.on_way(run))
+        # Auto-ack consumers hide their backlog, so their site's room is a last resort.
+        price = inf if offer.figures.auto_ack else peers.price(offer.member.site)
+        helper = cls(offer, price, on_way=books.on_way(run))
         grant = next((each for each in offer.figures.grants if each.run == my_run), None)
         live = now - offer.heard.at <= grant_life(offer.heard.report.every)
         if grant and offer.figures.room is not None:
@@ -53,6 +55,8 @@ class Helper:
     def spare(self, share: float) -> int:
         """How many it could serve in `share` of its SLA, and keep up with its own producers."""
         figures = self.offer.figures
+        if figures.auto_ack:
+            return 0
         if figures.capacity is None:
             return max(figures.room or 0, self.credit)
         waiting = (figures.depth or 0) + self.on_way
@@ -60,10 +64,8 @@ class Helper:
         return max(min(int(self.spare_rate * share * figures.sla) - waiting, most), 0)
 
 
-def unfit(
-    offer: Offer, allowed: Sequence[str] | None, pressing: bool, peers: Peers, now: float
-) -> str | None:
-    """Why that site cannot be asked. `pressing`: an operator says so, or home serves nothing."""
+def unfit(offer: Offer, allowed: Sequence[str] | None, peers: Peers, now: float) -> str | None:
+    """Why that site cannot be asked at all."""
     site = offer.member.site
     if allowed is not None and site not in allowed:
         return "not among the service's sites"
@@ -71,8 +73,6 @@ def unfit(
         return "its reports have stopped"
     if offer.figures.refusal:
         return offer.figures.refusal
-    if offer.figures.auto_ack and not pressing:
-        return "its consumers use auto-ack, so its room is unknown"
     return None if site in peers.links else "its broker cannot be reached"
 
 

@@ -195,12 +195,11 @@ class Planner:
         helpers: list[Helper] = []
         refusals: list[str] = []
         ours = None
-        pressing = demand.purpose in self.errands or not self.queue.capacity
         for offer in peers.offers(self.name) if demand.away else ():
             site = offer.member.site
             if site == self.me.site or (demand.sites and site not in demand.sites):
                 continue
-            why = unfit(offer, self.service.sites, pressing, peers, now)
+            why = unfit(offer, self.service.sites, peers, now)
             if why := why or self.setbacks.unreachable(site, now):
                 refusals.append(f"{site}: {why}")
             elif why := self.setbacks.untakeable(demand.source, site, now):

@@ -203,17 +203,13 @@ def test_a_site_with_few_consumers_leaves_a_wider_margin_for_chance():
     assert fleet.figures("C").room > 0.8 * 100 * 3
 
 
-def test_auto_ack_consumers_get_only_what_has_nowhere_else_to_go():
-    sites = {"A": Site(load=150), "B": Site(load=10, auto_ack=True)}
+def test_a_site_with_auto_ack_consumers_is_a_last_resort():
+    sites = {"A": Site(load=150), "B": Site(load=10, rtt=0.01, auto_ack=True), "C": Site(load=10)}
     fleet = Fleet(sites)
-    assert not fleet.run(10)
-    assert "B: its consumers use auto-ack" in fleet.why("A")
-    fleet.agents["A"].direct(False, [Duty(id="d", service="orders")], fleet.now)
-    assert fleet.run(3)["AB"]
-    fleet.agents["A"].direct(False, [], fleet.now)
-    assert not fleet.run(10)
-    sites["A"].consumers = 0
-    assert fleet.run(3)["AB"]
+    assert fleet.run(15).keys() == {"AC"}
+    sites["C"].consumers = sites["C"].load = 0
+    assert fleet.run(15)["AB"] > 500
+    assert sites["A"].deepest < 100 * 3
 
 
 def test_a_bulky_order_is_followed_by_the_next_at_once():
