@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from benchmarks import harness
-from benchmarks.drain.crossing import Case, Crossing, cross, lay_out
+from benchmarks.drain.crossing import BRIDGES, SHOVELS, Case, Crossing, cross, lay_out
 from benchmarks.drain.neighbour import HELPER, SENDER
 from benchmarks.estate import Estate
 from console.output import say, table
 
 CASES = {
     "json": Case("json", 100_000, None),
+    "json-acked": Case("json", 100_000, None, acks=True),
     "json-capped": Case("json", 40_000, 20),
     "random-capped": Case("random", 20_000, 20),
     "tiny-capped": Case("tiny", 60_000, 20),
@@ -60,14 +61,16 @@ def _show(broker: str, results: Sequence[tuple[str, Crossing]]) -> None:
 
 def main() -> str | None:
     parser = harness.parser("drain", __doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument(
+        "cases", nargs="*", default=CASES, help=f"{', '.join(CASES)}; repeat one to see its spread"
+    )
     parser.add_argument("--scale", type=float, default=1.0, help="times the usual backlogs")
     parser.add_argument("--only", choices=("shedder", "rival"))
     options = parser.parse_args()
     if not set(options.cases) <= set(CASES):
         parser.error(f"the cases are {', '.join(CASES)}")
-    movers = {"shedder": "shedder", "rival": "shovel" if options.broker == "rabbitmq" else "bridge"}
-    chosen = [movers[options.only]] if options.only else list(movers.values())
+    rivals = [*(SHOVELS if options.broker == "rabbitmq" else BRIDGES)]
+    chosen = {"shedder": ["shedder"], "rival": rivals, None: ["shedder", *rivals]}[options.only]
     cases = list(_cases(options.cases, options.scale, chosen))
 
     results = []

@@ -15,13 +15,14 @@ from pika import spec
 from brokers import wires
 from brokers.connect import connect
 from brokers.port import Acknowledge
+from brokers.rabbitmq.channel import Delivery
 from brokers.rabbitmq.connection import Connection
 from model import Request
 from simulations.servers import Access
 
 NUMBER = slice(10, 19)
 FILL_BYTES = 1 << 20
-PREFETCH = 2000
+PREFETCH, ACK_EVERY = 2000, 100
 STALLED = 30.0
 LINGER = 1.0  # to see any copies that follow the last request
 CITIES = ("Leeds", "Lyon", "Columbus", "Porto", "Gdansk", "Osaka", "Perth", "Quito")
@@ -96,7 +97,7 @@ async def fill(access: Access, queue: str, bodies: str, count: int) -> Filled:
     return Filled(checksums, size)
 
 
-def consume(access: Access, queue: str, count: int) -> Seen:
+def consume(access: Access, queue: str, count: int, acks: bool) -> Seen:
     """Until every number has come, or nothing comes any more. Meant for a process of its own."""
     numbers: list[int] = []
     checksums: list[int] = []
@@ -109,8 +110,10 @@ def consume(access: Access, queue: str, count: int) -> Seen:
 
     async def watch() -> None:
         async with AsyncExitStack() as stack:
-            subscribe = _without_acks if access.scheme == "amqp" else _with_acks
-            stack.push_async_callback(await subscribe(access, queue, receive))
+            if access.scheme == "amqp":
+                stack.push_async_callback(await _over_amqp(access, queue, receive, acks))
+            else:
+                stack.push_async_callback(await _over_openwire(access, queue, receive))
             began = time.monotonic()
             while len(firsts) < count:
                 if time.monotonic() > next(reversed(firsts.values()), began) + STALLED:
@@ -127,16 +130,24 @@ def consume(access: Access, queue: str, count: int) -> Seen:
 Close = Callable[[], Awaitable[None]]
 
 
-async def _without_acks(access: Access, queue: str, receive: Callable[[bytes], None]) -> Close:
+async def _over_amqp(
+    access: Access, queue: str, receive: Callable[[bytes], None], acks: bool
+) -> Close:
+    def handle(delivery: Delivery) -> None:
+        receive(delivery.body)
+        if acks and delivery.tag % ACK_EVERY == 0:
+            channel.send(spec.Basic.Ack(delivery.tag, multiple=True))
+
     settings = access.settings()
     connection = await Connection.to(settings.url[0], settings.tls, "benchmark")
     channel = connection.open_channel()
-    channel.on_delivery = lambda delivery: receive(delivery.body)
-    await channel.call(spec.Basic.Consume(queue=queue, no_ack=True))
+    channel.on_delivery = handle
+    await channel.call(spec.Basic.Qos(prefetch_count=PREFETCH))
+    await channel.call(spec.Basic.Consume(queue=queue, no_ack=not acks))
     return connection.shut
 
 
-async def _with_acks(access: Access, queue: str, receive: Callable[[bytes], None]) -> Close:
+async def _over_openwire(access: Access, queue: str, receive: Callable[[bytes], None]) -> Close:
     acks: asyncio.Queue[Acknowledge] = asyncio.Queue()
 
     def handle(request: Request, acknowledge: Acknowledge) -> None:

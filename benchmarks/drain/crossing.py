@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from multiprocessing.pool import Pool
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +25,9 @@ from simulations.servers.activemq import ActiveMQ
 RTT = 0.08
 SERVICE, SLA = "orders", 30
 HEAD_START = 5.0
+# Stock, both keep 1,000 requests on the way, which 80 ms holds to 12,500 a second.
+SHOVELS: dict[str, dict[str, Any]] = {"shovel": {}, "shovel-tuned": {"src-prefetch-count": 5000}}
+BRIDGES: dict[str, dict[str, Any]] = {"bridge": {}, "bridge-tuned": {"prefetchSize": "5000"}}
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,8 @@ class Case:
     bodies: str
     count: int
     megabits: float | None
-    mover: str = "shedder"  # or shovel, or bridge
+    mover: str = "shedder"  # or one of SHOVELS or BRIDGES
+    acks: bool = False  # by the consumer on RabbitMQ; on ActiveMQ it always does
     with_neighbour: bool = False
 
 
@@ -53,8 +58,8 @@ class Crossing(Struct, frozen=True, kw_only=True):
 def lay_out(estate: Estate, name: str, case: Case) -> Lane:
     bits = case.megabits and case.megabits * 1e6
     lane = estate.lane(name, lambda *_: RTT, bits, agents=case.mover == "shedder")
-    if case.mover == "bridge":
-        rivals.network(lane, SENDER)
+    if case.mover in BRIDGES:
+        rivals.network(lane, SENDER, **BRIDGES[case.mover])
     return lane
 
 
@@ -71,9 +76,10 @@ def cross(lane: Lane, case: Case, logs: Path | None) -> Crossing:
             settings[SENDER]["services"][SERVICE]["mode"] = "observe"
             with fleet(settings, logs and logs / lane.name) as agents:
                 return run.by_drain(agents, acting)
-        if case.mover == "shovel":
+        if case.mover in SHOVELS:
             run.attach()
-            return run.measure(lambda: rivals.shovel(lane, SENDER, run.queue, HELPER, run.queue))
+            route = lane, SENDER, run.queue, HELPER, run.queue
+            return run.measure(lambda: rivals.shovel(*route, **SHOVELS[case.mover]))
         # A bridge begins when a consumer appears at its far end.
         return run.measure(run.attach)
 
@@ -87,7 +93,8 @@ class _Run:
 
     def attach(self) -> None:
         away = portable(_quickest(self._lane.brokers[HELPER]))
-        self._seen = self._pool.apply_async(backlog.consume, (away, self.queue, self._case.count))
+        task = away, self.queue, self._case.count, self._case.acks
+        self._seen = self._pool.apply_async(backlog.consume, task)
 
     def by_drain(self, agents: Mapping[str, AgentProcess], services: object) -> Crossing:
         def drain() -> Crossing:
