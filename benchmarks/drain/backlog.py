@@ -22,7 +22,7 @@ from simulations.servers import Access
 
 NUMBER = slice(10, 19)
 FILL_BYTES = 1 << 20
-PREFETCH, ACK_EVERY = 2000, 100
+PREFETCH = 2000
 STALLED = 30.0
 LINGER = 1.0  # to see any copies that follow the last request
 CITIES = ("Leeds", "Lyon", "Columbus", "Porto", "Gdansk", "Osaka", "Perth", "Quito")
@@ -133,10 +133,19 @@ Close = Callable[[], Awaitable[None]]
 async def _over_amqp(
     access: Access, queue: str, receive: Callable[[bytes], None], acks: bool
 ) -> Close:
+    tags: list[int] = []
+
     def handle(delivery: Delivery) -> None:
         receive(delivery.body)
-        if acks and delivery.tag % ACK_EVERY == 0:
-            channel.send(spec.Basic.Ack(delivery.tag, multiple=True))
+        if acks:
+            if not tags:
+                asyncio.get_running_loop().call_soon(acknowledge)
+            tags.append(delivery.tag)
+
+    def acknowledge() -> None:
+        """All that one read brought."""
+        channel.send(spec.Basic.Ack(tags[-1], multiple=True))
+        tags.clear()
 
     settings = access.settings()
     connection = await Connection.to(settings.url[0], settings.tls, "benchmark")

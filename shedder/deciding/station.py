@@ -152,6 +152,8 @@ class Station:
             return "it is draining"
         if not self.queue.sample.consumers:
             return "it has no consumers"
+        if self.queue.stalled:
+            return "its consumers acknowledge nothing: they are stuck, or wait for a full batch"
         return next((f"refused by {a.name}" for a in alerts if a.action == "refuse"), None)
 
     def _problem(self) -> str | None:

@@ -212,6 +212,13 @@ def test_a_site_with_auto_ack_consumers_is_a_last_resort():
     assert sites["A"].deepest < 100 * 3
 
 
+def test_a_helper_whose_consumers_acknowledge_nothing_is_named_as_the_cause():
+    fleet = Fleet({"A": Site(load=150), "B": Site(capacity=0, held=10)})
+    fleet.run(5)
+    assert not fleet.run(5)
+    assert "B: its consumers acknowledge nothing" in fleet.why("A")
+
+
 def test_a_bulky_order_is_followed_by_the_next_at_once():
     sites = {"A": Site(depth=50_000, consumers=0), "B": Site(capacity=100_000, load=50_000)}
     fleet = Fleet(sites, max_rate=4000)
