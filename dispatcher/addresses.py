@@ -3,6 +3,7 @@
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from typing import NamedTuple
 
+from brokers.activemq.addresses import is_one_name, split
 from model import Member, names
 
 PROXY = f"{names.PREFIX}reply."
@@ -46,6 +47,11 @@ class WayBack(NamedTuple):
 def relayed(address: str, sender: Member, helper: Member) -> str:
     """What a reply address at the sender's site becomes at the helper's."""
     return WayBack.read(address).through(sender).name_at(helper)
+
+
+def is_one_destination(address: str) -> bool:
+    """On ActiveMQ. A list or a wildcard takes replies from a consumer, but not from the relay."""
+    return is_one_name(split(address)[1])
 
 
 def is_proxy_of(address: str, agent: str) -> bool:

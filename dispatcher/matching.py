@@ -13,16 +13,16 @@ from brokers import wires
 from brokers.activemq.broker import ActiveMQ
 from brokers.activemq.openwire import wire
 from brokers.port import Broker
-from dispatcher.addresses import WayBack
+from dispatcher.addresses import WayBack, is_one_destination
 from model import Member, Request
 
 
 async def prepare(
-    broker: Broker, me: Member, queue: str, requests: Sequence[Request], may_relay: bool
+    broker: Broker, me: Member, queue: str, requests: Sequence[Request], places: int
 ) -> Sequence[Request]:
     """The requests as they should be published to `queue`.
 
-    `may_relay` lets their replies be relayed within this site as a mere precaution.
+    `places` is how many addresses may get a proxy at this site as a mere precaution.
     """
     if broker.wire != "openwire":
         return requests
@@ -33,15 +33,18 @@ async def prepare(
             ready[index] = wires.convert(request, "openwire")
             if wire.native_of(ready[index]).jms_id:
                 by_id[index] = WayBack.read(request.reply_to)
-    unrelayed = any(not way.via for way in by_id.values())
+    unrelayed = dict.fromkeys(way for way in by_id.values() if not way.via)
     consumers = await cast(ActiveMQ, broker).consumed_over(queue) if unrelayed else None
+    relayable = [way for way in unrelayed if is_one_destination(way.address)]
+    proxied = set(relayable[:places] if consumers is None else relayable)
     for index, way in by_id.items():
         request = ready[index]
         if not way.via:
-            if consumers == "openwire" or (consumers is None and not may_relay):
+            if consumers == "openwire" or (consumers is None and way not in proxied):
                 continue
             # With STOMP consumers at work, a correlation id is taken to be what is matched.
-            if consumers is None or wire.native_of(request).correlation_id is None:
+            by_alias = consumers is None or wire.native_of(request).correlation_id is None
+            if by_alias and way in proxied:
                 request = replace(request, reply_to=way.through(me).proxy_of(me.agent))
         ready[index] = wire.with_alias(request, way.address)
     return ready

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from brokers import wires
 from config.settings import Service
-from dispatcher.addresses import LONGEST_NAME, relayed
+from dispatcher.addresses import LONGEST_NAME, is_one_destination, relayed
 from dispatcher.headers import hops, number, text
 from dispatcher.packing import MIB
 from dispatcher.parcel import MAX_INLINE, MAX_REQUEST
@@ -137,6 +137,8 @@ class Policy(NamedTuple):
         # Spring AMQP reads this as an exchange and a routing key, and other clients as a queue.
         if wire == "amqp" and "/" in address and not address.startswith("amq."):
             return "their reply address has a slash, so it may name an exchange"
+        if wire in wires.ACTIVEMQ and not is_one_destination(address):
+            return "their reply address may name several destinations"
         if len(relayed(address, self.me, ticket.helper)) > LONGEST_NAME:
             return "their reply address is too long to relay"
         return None

@@ -108,8 +108,8 @@ class Proxies:
         """The requests as they should be published to `queue`, with their proxies in place."""
         site, broker, agent = self._site, self._site.home.require(), self._site.me.agent
         relays = any(s.queue == queue and s.replies == "relay" for s in site.services.values())
-        room = not site.stopping and len(self._proxies) < MOST_PROXIES // 2
-        requests = await matching.prepare(broker, site.me, queue, requests, relays and room)
+        places = MOST_PROXIES // 2 - len(self._proxies) if relays and not site.stopping else 0
+        requests = await matching.prepare(broker, site.me, queue, requests, max(places, 0))
         addresses = {queue, *(request.reply_to for request in requests if request.reply_to)}
         wanted = {address for address in addresses if is_proxy_of(address, agent)}
         new = wanted - self._proxies.keys()

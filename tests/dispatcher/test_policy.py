@@ -92,6 +92,7 @@ def test_replies_and_size_can_keep_a_request_at_home():
     assert judge(asking).action == "go"
     assert judge(asking, service={"replies": "stay"}).action == "stay"
     assert "exchange" in judge(replace(asking, wire="amqp", reply_to="answers/mine")).why
+    assert "several" in judge(replace(asking, wire="openwire", reply_to="answers,audit")).why
     assert "too long" in judge(replace(asking, reply_to="x" * 250)).why
     assert "no `store`" in judge(Request(bytes(MAX_INLINE + 1))).why
 

@@ -5,6 +5,11 @@ from itertools import pairwise
 
 import pytest
 
+from brokers.activemq.openwire import wire
+from brokers.wires import Plain
+from dispatcher import replies
+from dispatcher.addresses import PROXY
+from model import Request
 from tests.brokers.activemq.moves import shows
 from tests.dispatcher.fleet import running
 from tests.promises.clients import Stomp
@@ -68,11 +73,11 @@ async def test_it_moves_away_from_stomp_consumers_and_to_them(home, jms, nodes, 
     assert await jms.answered(home, a.queue, "String:42")
 
 
-@pytest.mark.parametrize("replies", ["relay", "ignore"])
-async def test_it_comes_home_to_stomp_consumers(home, jms, nodes, stomp, replies):
+@pytest.mark.parametrize("mode", ["relay", "ignore"])
+async def test_it_comes_home_to_stomp_consumers(home, jms, nodes, stomp, mode):
     a, b, _ = nodes
     for node in (a, b):
-        node.configure(replies=replies)
+        node.configure(replies=mode)
     await jms.ask(home, a.queue)
     await a.shed(b, 1)
     subscribe(stomp, a)
@@ -118,3 +123,34 @@ async def test_a_consumer_may_use_the_id_in_a_request_of_its_own(home, jms, node
     [inner] = await c.read(1)
     stomp.send(inner.reply_to, b"42", {"correlation-id": shown})
     assert (await until(lambda: stomp.frames[1:]))[0].headers["correlation-id"] == shown
+
+
+async def put_back(node, helper, addresses):
+    """The reply addresses that JMS requests have, once they have been taken and had to stay."""
+    asked = [
+        wire.build(Request(b"", reply_to=address), Plain(message_id=f"ID:app-1:1:1:1:{number}"))
+        for number, address in enumerate(addresses)
+    ]
+    await node.client.publish(node.queue, asked)
+    await node.shed(helper, len(asked))
+    return [request.reply_to for request in await node.read(len(asked))]
+
+
+async def test_precautions_leave_half_of_the_proxies_for_other_sites(nodes, monkeypatch):
+    monkeypatch.setattr(replies, "MOST_PROXIES", 6)
+    a, b, _ = nodes
+    a.configure(max_hops=0)
+    found = await put_back(a, b, [f"answers.{number}" for number in range(10)])
+    assert sum(address.startswith(PROXY) for address in found) == 3
+
+
+@pytest.mark.parametrize("consumers", ["none", "stomp"])
+async def test_a_list_of_reply_addresses_gets_no_proxy(nodes, stomp, consumers):
+    a, b, _ = nodes
+    a.configure(max_hops=0)
+    if consumers == "stomp":
+        subscribe(stomp, a)
+        await shows(a.home.broker, a.queue, consumers=1)
+        stomp.connection.unsubscribe("1")
+        await shows(a.home.broker, a.queue, consumers=0)
+    assert await put_back(a, b, ["answers,audit"]) == ["answers,audit"]
