@@ -36,6 +36,8 @@ CROWDED_LINGER = 300.0
 LONGEST_IDLE = 86_400.0
 # Until then, a sample may not show the requests that have just been published.
 SETTLE = 10.0
+# On ActiveMQ a late reply can make a proxy again that went before this run began.
+LIST_EVERY = 300.0
 UNSENT = f"{names.PREFIX}unsent-replies"
 NOT_FOR_REPLIES = (names.outbox(""), names.deferred(""), names.parked(""))
 
@@ -86,6 +88,7 @@ class Proxies:
         self._proxies: dict[str, Proxy] = {}
         self._requesters = Requesters(site)
         self._unwatched = False  # there may be proxy queues that we do not listen to
+        self._listed_at = 0.0
         self.relayed = 0  # replies that reached a requester here
         self.dropped = 0  # replies whose requester had gone
 
@@ -161,13 +164,14 @@ class Proxies:
                 _note_progress(proxy, samples, began)
             if _spent(proxy, began, crowded=len(self._proxies) > MOST_PROXIES // 2):
                 await self._retire(proxy)
-        if self._unwatched:
+        if self._unwatched or began - self._listed_at > LIST_EVERY:
             await self._adopt(broker, 0)
         for name in await self._requesters.needless():
             await self._delete(broker, name)
 
     async def _adopt(self, broker: Broker, most_empty: int) -> None:
         """Listen to every proxy queue that holds replies, and to so many that hold none."""
+        self._listed_at = clock()
         found = [
             name
             for name in await broker.queues()

@@ -272,3 +272,17 @@ async def test_a_reply_that_lands_as_its_proxy_is_retired_is_not_lost(request, p
         await until(lambda: heard or sweep(b))
         await requester.close()
         await until(deleted)
+
+
+async def test_a_reply_that_makes_its_proxy_again_is_found_by_a_later_run(asked, monkeypatch):
+    a, b, _ = asked
+    [request] = await b.read(1)
+    await b.crash()
+    assert await b.client.delete(request.reply_to)
+    await b.start()
+    await a.greet(b)
+    await b.client.declare(request.reply_to)  # as ActiveMQ does for a send
+    await b.fill(1, queue=request.reply_to)
+    monkeypatch.setattr(replies, "LIST_EVERY", -1)
+    await sweep(b)
+    await a.read(1, "answers")
