@@ -98,9 +98,7 @@ class Controller:
         for duty in self._duties:
             duties[duty.service].append(duty)
         for name, station in self._stations.items():
-            before = station.planner.errands.keys()
-            station.planner.direct(duties[name], now)
-            if before != station.planner.errands.keys():
+            if station.direct(duties[name], now):
                 self._hurry(station)
 
     def progress(self, duty: Duty) -> Progress:

@@ -147,10 +147,11 @@ def _triage(claims: Sequence[Claim], late: float, savable: float) -> None:
 
     It keeps a quarter of its share, in case the other is slow to send.
     """
-    first = min(claims, key=lambda claim: claim.ask.count, default=None)
+    short = [claim for claim in claims if claim.share < claim.ask.count]
+    first = min(short, key=lambda claim: claim.ask.count, default=None)
     if first is None or first.ask.count > savable:
         return
-    for claim in claims:
+    for claim in short:
         if claim is not first and claim.ask.age >= late:
             given = min(claim.share - claim.share // 4, first.ask.count - first.share)
             claim.share -= given

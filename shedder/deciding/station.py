@@ -9,6 +9,7 @@ from config.settings import Service
 from model import Alert, Decision, Echoed, Look, Member, ServiceReport, Source
 from monitor.estimate import Estimator
 from shedder.deciding import grants
+from shedder.deciding.duty import Duty
 from shedder.deciding.limits import Limits
 from shedder.deciding.peers import Peers
 from shedder.deciding.planner import Plan, Planner
@@ -68,6 +69,15 @@ class Station:
                 self.planner.depths.saw(source, sample, now)
         if look.deferred:
             self._deferred_age = look.deferred.head_age
+
+    def direct(self, duties: Sequence[Duty], now: float) -> bool:
+        """Says whether the duties have changed."""
+        before = self.planner.errands.keys()
+        self.planner.direct(duties, now)
+        if self.planner.draining:
+            # A report may go out before the next decision.
+            self.figures = replace(self.figures, room=0, grants=())
+        return before != self.planner.errands.keys()
 
     def echoed(self, echoed: Echoed) -> None:
         self.echo_latency = echoed.latency

@@ -157,7 +157,8 @@ def test_two_hot_sites_share_one_helper_and_send_each_other_nothing():
 
 def test_of_two_late_sites_the_one_that_needs_less_is_saved_first_and_neither_is_shut_out():
     sites = {"A": Site(load=95, depth=900), "B": Site(load=95, depth=1400), "C": Site(load=60)}
-    fleet = Fleet(sites)
+    fleet = Fleet(sites | {"D": Site()})
+    fleet.agents["D"].direct(False, [Duty(id="idle", service="orders")], 0.0)  # it asks for 1
     fleet.refuse = {"problem": "not yet"}
     fleet.run(6)
     fleet.refuse = False
@@ -217,6 +218,14 @@ def test_a_helper_whose_consumers_acknowledge_nothing_is_named_as_the_cause():
     fleet.run(5)
     assert not fleet.run(5)
     assert "B: its consumers acknowledge nothing" in fleet.why("A")
+
+
+def test_a_site_that_starts_to_drain_withdraws_its_grants_at_once():
+    fleet = overloaded()
+    fleet.run(10)
+    assert fleet.figures("B").grants
+    fleet.agents["B"].direct(False, [Duty(id="d", service="orders")], fleet.now)
+    assert not fleet.figures("B").grants
 
 
 def test_a_bulky_order_is_followed_by_the_next_at_once():
