@@ -11,8 +11,9 @@ from dispatcher.tasks import Tasks, clock
 from dispatcher.windows import Meter
 
 WAITING_MESSAGES = 256
-# Up to this size, a parcel does not wait for its own connection to open.
-LIGHT_BYTES = 64 * 1024
+# Opening a connection takes several round trips, which the first parcels of a burst cannot spare.
+# Meanwhile light ones share the reports' connection, and so do others up to a total.
+LIGHT_BYTES, SHARED_BYTES = 64 * 1024, 640 * 1024
 BULK_OPENS_WITHIN = 3.0
 BULK_IDLE = 300.0
 
@@ -67,6 +68,7 @@ class PeerRoute(Route):
         self.peer = peer
         self._tasks = Tasks()
         self._bulk: Link | None = None
+        self._shared = 0
         self._free_at = 0.0
 
     async def run(self) -> None:
@@ -88,10 +90,11 @@ class PeerRoute(Route):
 
     async def _bulk_broker(self, size: int) -> Broker:
         if self._bulk is None and self.connected:
-            self._bulk = Link(self.peer)
+            self._bulk, self._shared = Link(self.peer), 0
             self._free_at = max(self._free_at, clock())
             self._tasks.spawn(self._hold_bulk(self._bulk))
-        if self._bulk and self.connected and size > LIGHT_BYTES:
+        self._shared += size
+        if self._bulk and self.connected and size > LIGHT_BYTES and self._shared > SHARED_BYTES:
             with suppress(TimeoutError):
                 async with asyncio.timeout(BULK_OPENS_WITHIN):
                     return await self._bulk.up()
