@@ -13,7 +13,7 @@ MEMORY = 240  # checkpoints
 RECENT = (2, 4, 8, 16, 32, 64)  # windows, in checkpoints, that may overrule the rest
 OVERDUE = 2.5  # in lags: a stale total that has stood still this long has truly stood still
 SURPRISE = 3.5  # standard deviations
-SURE = 3  # a range narrower than this factor is good enough to act on
+FEW = 4  # requests, which say nothing of how quick consumers can be
 
 
 class Checkpoint(NamedTuple):
@@ -29,18 +29,14 @@ class Pace(NamedTuple):
     low: float
     likely: float
     high: float
+    plausible: float  # the most, if the totals are as stale as usual and not as stale as can be
 
     @property
     def sure(self) -> bool:
-        return self.high < SURE * self.low
-
-    @property
-    def quickest(self) -> float:
-        """`high` has no limit while a stale total could cover no time at all, which is unlikely."""
-        return min(self.high, SURE * self.likely or inf)
+        return self.high < 3 * self.low
 
 
-UNKNOWN = Pace(0.0, 0.0, inf)
+UNKNOWN = Pace(0.0, 0.0, inf, inf)
 
 
 def _pace(old: Checkpoint, new: Checkpoint, step: float, sigmas: float) -> Pace:
@@ -51,10 +47,12 @@ def _pace(old: Checkpoint, new: Checkpoint, step: float, sigmas: float) -> Pace:
     spread = sigmas * sqrt(served)
     blur = sigmas * step
     shortest = least - blur
+    usual = (most + least) / 2 + step
     return Pace(
         low=max(served - spread, 0.0) / (most + blur),
-        likely=(served + 1) / ((most + least) / 2 + step),
+        likely=(served + 1) / usual,
         high=(served + spread + sigmas**2) / shortest if shortest > 0 else inf,
+        plausible=(served + 2 * sqrt(served) + 4) / usual if served > FEW else inf,
     )
 
 

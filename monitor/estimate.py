@@ -195,7 +195,7 @@ class Estimator:
         pace = self._capacity.pace
         if not pace.sure and self._likely_pace < pace.high:
             # Consumers may be far quicker than the guess: claim no more than has been seen.
-            least = self.backlog / (pace.quickest * (self.sample.consumers or 1))
+            least = self.backlog / (pace.plausible * (self.sample.consumers or 1))
             ahead = min(ahead, max(now - self._empty_at, least))
         if self.stalled and self.backlog:
             ahead = self._capacity.fruitless / (self.sample.consumers or 1)

@@ -8,7 +8,7 @@ from model import Sample
 from simulations.engine.clock import Clock
 from simulations.engine.queues import Item, Queue
 
-# A stock RabbitMQ collects its counters this often, and shows them half as long afterwards.
+# A stock RabbitMQ collects its counters this often, and shows them up to as long afterwards.
 COLLECTED_EVERY = 5.0
 # How the RabbitMQ adapter reads them.
 IN_FLIGHT_POLL = 0.5
@@ -50,12 +50,13 @@ class StaleFigures(FreshFigures):
         self._shown = self._in_flight = self._served = 0
         self._read: int | None = None  # the counter at the last poll, unless a take had spoilt it
         self._read_at = self._in_flight_at = -math.inf
+        self._delay = rng.uniform(0, COLLECTED_EVERY)
         clock.every(COLLECTED_EVERY, self._collect, clock.now + rng.uniform(0, COLLECTED_EVERY))
 
     def _collect(self) -> None:
         self.queue.advance()
         served = self.queue.dispatched - self.queue.in_flight
-        self.clock.after(COLLECTED_EVERY / 2, lambda: setattr(self, "_shown", served))
+        self.clock.after(self._delay, lambda: setattr(self, "_shown", served))
 
     def head_age(self, waiting: deque[Item]) -> None:
         return None
