@@ -47,7 +47,8 @@ def _pace(old: Checkpoint, new: Checkpoint, step: float, sigmas: float) -> Pace:
     spread = sigmas * sqrt(served)
     blur = sigmas * step
     shortest = least - blur
-    usual = (most + least) / 2 + step
+    # Totals are seldom as stale as they can be, and too quick a pace is the worse error.
+    usual = 0.7 * most + 0.3 * least + step
     return Pace(
         low=max(served - spread, 0.0) / (most + blur),
         likely=(served + 1) / usual,

@@ -11,7 +11,7 @@ from shedder.deciding.peers import Offer
 
 # A queue this long, in SLAs, keeps consumers busy between parcels. Any site with time to spare
 # offers it; the rest of its room is offered in full once this share of its capacity is spare.
-LEAST_FILL = 0.3
+LEAST_FILL = 0.25
 AMPLE_SPARE = 0.15
 # A site that needs no more than a helper serves in this many SLAs is worth saving first.
 SAVABLE = 5.0
