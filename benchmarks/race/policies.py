@@ -35,7 +35,7 @@ def usual_heats(kind: str) -> list[list[str]]:
     """Movers that pass requests round without end would take two cores from the others."""
     if kind == "rabbitmq":
         return [[*WITH_AGENTS, "federation-tuned", *TTL], ["federation", "none"]]
-    return [[*WITH_AGENTS, "none"], [*NETWORK]]
+    return [[*WITH_AGENTS], [*NETWORK], ["none"]]
 
 
 def as_played(scenario: Scenario, policy: str) -> Scenario:
