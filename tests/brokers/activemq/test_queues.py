@@ -27,9 +27,8 @@ async def test_a_thousand_grouped_requests_do_not_hide_those_behind(home, join, 
     await broker.publish(queue, [grouped] * 1000 + numbered(50))
     assert [int(request.body) for request in await empty(broker, queue)] == list(range(50))
     assert await empty(broker, queue) == []
-    found = await sample(broker, queue)
-    assert found.depth == 1000
-    assert "message groups" in found.ordered
+    await shows(broker, queue, depth=1000)  # the broker's in-flight count settles after a take
+    assert "message groups" in (await sample(broker, queue)).ordered
 
 
 async def test_prefetched_requests_are_in_flight_and_cannot_be_taken(home, join, queue, wire):
