@@ -123,6 +123,5 @@ async def test_an_exclusive_consumer_keeps_its_queue_and_is_named(home, jms, joi
     await jms.subscribe(home, f"{queue}?consumer.exclusive=true&consumer.prefetchSize=1")
     await broker.publish(queue, numbered(5))
     assert [await empty(broker, queue) for _ in range(2)] == [[], []]
-    found = await sample(broker, queue)
-    assert found.depth == 4
-    assert "exclusive consumer" in found.ordered
+    await shows(broker, queue, depth=4)
+    assert "exclusive consumer" in (await sample(broker, queue)).ordered

@@ -173,7 +173,8 @@ async def test_a_full_queue_refuses_and_the_connection_lives_on(away, join, queu
     assert not refusal.value.accepted
     with pytest.raises(Refused, match="memory limit"):
         await (await broker.take(queue, 3, PLENTY)).commit(small, numbered(1))
-    assert [(await sample(broker, name)).depth for name in (small, queue)] == [1, 3]
+    await shows(broker, small, depth=1)
+    await shows(broker, queue, depth=3)
 
 
 async def test_takes_over_stomp_move_on_before_the_broker_piles_up_subscriptions(
