@@ -29,12 +29,12 @@ class Overload:
             self._owed = max(self._owed - count, 0.0)
 
     def demand(self, alerts: Sequence[Alert], limits: Limits, now: float) -> Demand | None:
+        elapsed, self._at = now - self._at, now
         if not alerts:
             self._start = self._owed = self._stretched = None
             return None
         queue = self._queue
         depth, arrivals = queue.depth or 0, queue.arrival_rate or 0.0
-        elapsed, self._at = now - self._at, now
         if self._stretched is not None:
             easy = self.spare > max(arrivals - queue.capacity, 0.0)
             change = elapsed / queue.sla / (STRETCH_OVER if easy else -SHRINK_OVER)
