@@ -43,6 +43,11 @@ def refusal(error: Rejected) -> Refused:
     return (NoSuchQueue if error.code == NOT_FOUND else Refused)(str(error))
 
 
+def passive(queue: str) -> spec.Queue.Declare:
+    """Asks for a queue's counts, and is refused if there is no such queue."""
+    return spec.Queue.Declare(queue=queue, passive=True)
+
+
 class Delivery(Struct, gc=False):
     tag: int
     redelivered: bool
@@ -119,7 +124,7 @@ class Channel:
         return await self.answer(self.ask(method))
 
     async def count(self, queue: str) -> Counts:
-        return cast(Counts, await self.call(spec.Queue.Declare(queue=queue, passive=True)))
+        return cast(Counts, await self.call(passive(queue)))
 
     def close(self, error: BrokerError | None = None) -> None:
         """The broker takes back whatever is unacknowledged."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pika import spec
 
-from brokers.rabbitmq.channel import Channel, Counts, Rejected
+from brokers.rabbitmq.channel import Channel, Counts, Rejected, passive
 
 PIPELINE = 64  # a refusal wastes the questions behind it
 PATIENCE = 2.0
@@ -66,7 +66,7 @@ class Counting:
 
     def _question(self, channel: Channel, queue: str) -> bytes:
         if queue not in self._questions:
-            self._questions[queue] = channel.marshal(_passive(queue))
+            self._questions[queue] = channel.marshal(passive(queue))
         return self._questions[queue]
 
     async def _answered(self, reply: asyncio.Future[Any]) -> bool:
@@ -92,7 +92,7 @@ class Counting:
 
     async def _set_apart(self, queue: str) -> Apart:
         channel = await self._open_channel()
-        self._silent[queue] = Apart(channel, channel.ask(_passive(queue)))
+        self._silent[queue] = Apart(channel, channel.ask(passive(queue)))
         return self._silent[queue]
 
     async def _listen_for(self, queue: str) -> None:
@@ -105,10 +105,6 @@ class Counting:
 
     def _rejoin(self, queue: str) -> None:
         self._silent.pop(queue).channel.close()
-
-
-def _passive(queue: str) -> spec.Queue.Declare:
-    return spec.Queue.Declare(queue=queue, passive=True)
 
 
 def _refusal(channel: Channel) -> Rejected:

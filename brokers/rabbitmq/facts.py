@@ -1,5 +1,7 @@
 """What a queue's arguments, policies and consumers come to."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -72,7 +74,14 @@ def facts_of(row: dict[str, Any]) -> Facts:
     )
 
 
-def consumers_of(rows: list[dict[str, Any]]) -> Consumers:
+def consumers_by_queue(rows: Iterable[dict[str, Any]]) -> dict[str, Consumers]:
+    by_queue = defaultdict(list)
+    for row in rows:
+        by_queue[str(mapping(row.get("queue")).get("name"))].append(row)
+    return {queue: _consumers_of(own) for queue, own in by_queue.items()}
+
+
+def _consumers_of(rows: list[dict[str, Any]]) -> Consumers:
     known = [count for row in rows if (count := figure(row.get("prefetch_count"))) is not None]
     return Consumers(
         prefetch=0 if 0 in known else max(known, default=None),

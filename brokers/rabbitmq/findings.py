@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pika import spec
 
 from brokers.rabbitmq.channel import NOT_ALLOWED, Channel, Rejected
+from brokers.rabbitmq.facts import consumers_by_queue
 from brokers.rabbitmq.management import Management
 from brokers.rabbitmq.queues import danger
 from brokers.rabbitmq.wear import marker
@@ -87,6 +88,6 @@ async def _unreadable(channel: Channel, queue: str) -> str | None:
 async def _acknowledged_on_delivery(
     management: Management, services: Mapping[str, Service]
 ) -> list[str]:
-    rows = await management.consumers.current() or ()
-    automatic = [row.get("queue") for row in rows if row.get("ack_required") is False]
-    return [each.queue for each in services.values() if {"name": each.queue} in automatic]
+    consumers = consumers_by_queue(await management.consumers.current() or ())
+    automatic = {queue for queue, its in consumers.items() if its.auto_ack}
+    return [each.queue for each in services.values() if each.queue in automatic]

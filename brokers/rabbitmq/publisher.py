@@ -13,7 +13,14 @@ from pika import spec
 from brokers import wires
 from brokers.port import BrokerError, NoSuchQueue, Refused
 from brokers.rabbitmq import properties, table
-from brokers.rabbitmq.channel import NOT_ALLOWED, PRECONDITION_FAILED, Channel, Rejected, refusal
+from brokers.rabbitmq.channel import (
+    NOT_ALLOWED,
+    PRECONDITION_FAILED,
+    Channel,
+    Rejected,
+    passive,
+    refusal,
+)
 from brokers.rabbitmq.connection import FRAME, Connection
 from brokers.rabbitmq.facts import Facts
 from brokers.rabbitmq.lane import Call, Lane
@@ -149,7 +156,7 @@ class Publisher:
             return None
         lane.bound_at = time.monotonic()
         exchange = fanout(queue)
-        lane.channel.ask(spec.Queue.Declare(queue=queue, passive=True))
+        lane.channel.ask(passive(queue))
         lane.channel.ask(
             spec.Exchange.Declare(exchange=exchange, type="fanout", durable=True, auto_delete=True)
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from brokers.rabbitmq.channel import LOCKED, NOT_FOUND, Channel, Counts, Rejected
 from brokers.rabbitmq.counting import Counting
-from brokers.rabbitmq.facts import Consumers, consumers_of, figure, mapping
+from brokers.rabbitmq.facts import Consumers, consumers_by_queue, figure, mapping
 from brokers.rabbitmq.footprint import NEVER, Footprint
 from brokers.rabbitmq.management import TOO_OLD, Management, Row, refresh
 from brokers.rabbitmq.tally import Counters, Tally
@@ -178,11 +178,8 @@ class Sampler:
                     watched.counted, watched.counted_at = True, began
 
     def _read_consumers(self, rows: list[Row]) -> None:
-        by_queue = defaultdict(list)
-        for row in rows:
-            if not str(row.get("consumer_tag")).startswith(OUR_CONSUMER):
-                by_queue[str(mapping(row.get("queue")).get("name"))].append(row)
-        self._consumers = {queue: consumers_of(own) for queue, own in by_queue.items()}
+        others = (row for row in rows if not str(row.get("consumer_tag")).startswith(OUR_CONSUMER))
+        self._consumers = consumers_by_queue(others)
 
     def _sample(
         self, queue: str, watched: Watched, counts: Counts | None, problem: str | None
