@@ -74,7 +74,7 @@ def with_few_helpers(scenario: Scenario, service: str, troubled: set[str]) -> Sc
     sites = {site: places for site, places in scenario.sites.items() if site in kept}
     if 2 * len(sites) > len(scenario.sites):
         return None
-    if not all(rule.builtin for rule in load_rules(scenario.rules).rules):
+    if scenario.rules and not all(rule.builtin for rule in load_rules(scenario.rules).rules):
         return None  # the operator's own may look at any site
     return scenario.model_copy(update={"sites": sites})
 
